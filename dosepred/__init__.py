@@ -1,0 +1,1 @@
+"""Predicts a radiotherapy plan's 3D dose. For research only: not a medical device."""

@@ -1,0 +1,1 @@
+"""Protocols, the matching of ROIs, and the case with its folder format."""

@@ -1,0 +1,101 @@
+"""A cohort's manifest: a CSV file of what `extract` should use for each patient."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from dosepred.cases.options import ExtractOptions
+from dosepred.errors import DosepredError, InputError
+from dosepred.storage import read_text
+from dosepred.typed import parse_number, parse_target
+
+_COLUMNS = {
+    "patient": ("patient", "case", "folder", "name", "path"),
+    "target": ("target", "targets"),
+    "prescription": ("prescription", "prescriptiongy"),
+    "fractions": ("fractions",),
+    "margin": ("margin", "marginmm"),
+    "protocol": ("protocol",),
+    "structures": ("structures",),
+    "plan": ("plan",),
+    "dose": ("dose",),
+    "ct": ("ct",),
+}
+_COLUMN_OF = {spelling: column for column, spellings in _COLUMNS.items() for spelling in spellings}
+
+
+def read_cohort_manifest(path: Path, names: Iterable[str], defaults: ExtractOptions) -> dict[str, ExtractOptions]:
+    """The options of each patient that has a row. A filled cell outranks `defaults`; more rows add targets."""
+    known = {name.casefold(): name for name in names}
+    options: dict[str, ExtractOptions] = {}
+    said: dict[tuple[str, str], str] = {}
+    for line, cells in _rows(path):
+        try:
+            wanted = re.split(r"[/\\]", cells.get("patient", "").rstrip("/\\"))[-1]
+            if (name := known.get(wanted.casefold())) is None:
+                raise InputError(f"there is no patient '{wanted}' among {', '.join(list(known.values())[:5])} …")
+            for column in cells.keys() - {"target", "prescription", "patient"}:
+                if said.setdefault((name, column), cells[column]) != cells[column]:
+                    raise InputError(f"'{name}' has another {column} in an earlier row.")
+            options[name] = _with_row(options.get(name), defaults, cells)
+        except DosepredError as error:
+            raise InputError(f"{path}, line {line}: {error}") from None
+    return options
+
+
+def _rows(path: Path) -> list[tuple[int, dict[str, str]]]:
+    """The filled cells below the header, which is the first line that has a patient column."""
+    lines = read_text(path).splitlines()
+    for start, line in enumerate(lines):
+        delimiter = max(",;\t", key=line.count)
+        titles = [title.strip() for title in next(csv.reader([line], delimiter=delimiter), [])]
+        columns = [_COLUMN_OF.get(re.sub(r"[\W_]", "", title).casefold(), "") for title in titles]
+        if "patient" not in columns:
+            continue
+        if unknown := [title for title, column in zip(titles, columns, strict=True) if title and not column]:
+            raise InputError(f"{path}: unknown column '{unknown[0]}'. The columns are {', '.join(_COLUMNS)}.")
+        if len(named := list(filter(None, columns))) != len(set(named)):
+            raise InputError(f"{path}: a column is there twice.")
+        reader = csv.reader(io.StringIO("\n".join(lines[start + 1 :])), delimiter=delimiter, skipinitialspace=True)
+        rows = []
+        for row in reader:
+            filled = {i: cell.strip() for i, cell in enumerate(row) if cell.strip()}
+            if any(i >= len(columns) or not columns[i] for i in filled):
+                raise InputError(f"{path}, line {start + 1 + reader.line_num}: a cell has no column.")
+            if filled:
+                rows.append((start + 1 + reader.line_num, {columns[i]: cell for i, cell in filled.items()}))
+        return rows
+    raise InputError(f"{path} has no header with a `patient` column. The columns are {', '.join(_COLUMNS)}.")
+
+
+def _with_row(earlier: ExtractOptions | None, defaults: ExtractOptions, cells: dict[str, str]) -> ExtractOptions:
+    options = earlier or defaults
+    dose = parse_number(cells["prescription"], "prescription", "Gy") if "prescription" in cells else None
+    if "target" in cells:
+        pairs = (parse_target(text) for text in re.split("[;|]", cells["target"]) if text.strip())
+        targets = {name: own or dose for name, own in pairs}
+        before = options.targets if options.targets is not defaults.targets else {}
+        if targets.keys() & before.keys():
+            raise InputError("it repeats a target of an earlier row.")
+        options = replace(options, targets={**before, **targets})
+    elif dose is not None:
+        if earlier:
+            raise InputError("a patient's further rows must each name a target.")
+        options = replace(options, prescription_gy=dose, targets=dict.fromkeys(options.targets))
+    if "fractions" in cells:
+        fractions = parse_number(cells["fractions"], "fractions")
+        if fractions < 1 or fractions % 1:
+            raise InputError(f"{fractions:g} is not a number of fractions.")
+        options = replace(options, fractions=int(fractions))
+    return replace(
+        options,
+        margin_mm=parse_number(cells["margin"], "margin", "mm") if "margin" in cells else options.margin_mm,
+        protocol=cells.get("protocol", options.protocol),
+        structures=cells.get("structures", options.structures),
+        plan=cells.get("plan", options.plan),
+        dose=cells.get("dose", options.dose),
+        ct=cells.get("ct", options.ct),
+    )

@@ -1,0 +1,94 @@
+"""Patients in the OpenKBP challenge's format (Babier et al., Med Phys 48:5549, 2021)."""
+
+import io
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from dosepred.cases.case import Case, Structure
+from dosepred.cases.protocol import load_protocol
+from dosepred.errors import InputError
+from dosepred.files import digest
+from dosepred.geometry.beam import Beam
+from dosepred.geometry.grid import Grid, Volume, triple
+from dosepred.storage import read_text
+
+SPACING_FILE = "voxel_dimensions.csv"
+SHAPE = (128, 128, 128)
+CSV_PATTERN = r"\A,data\n\d+,\d\.\d{5}E"  # the format has no room for a signature, so our number format is one
+_TARGETS_GY = {"PTV70": 70.0, "PTV63": 63.0, "PTV56": 56.0}
+_ORGANS = {
+    "brainstem": "Brainstem",
+    "spinal_cord": "SpinalCord",
+    "parotid_right": "RightParotid",
+    "parotid_left": "LeftParotid",
+    "esophagus": "Esophagus",
+    "larynx": "Larynx",
+    "mandible": "Mandible",
+}
+
+
+def find_openkbp(path: Path) -> list[Path]:
+    return sorted(file.parent for depth in range(3) for file in path.glob("*/" * depth + SPACING_FILE))
+
+
+def case_from_openkbp(folder: Path) -> Case:
+    """The patient keeps its own grid. Its beams are the challenge's nine, aimed at the targets' centre."""
+    from dosepred.cases.body import body_from_ct
+
+    try:
+        dy, dx, dz = map(float, read_text(folder / SPACING_FILE).split())
+        if not all(0.5 <= step <= 20 for step in (dy, dx, dz)):
+            raise ValueError
+    except ValueError:
+        raise InputError(f"{folder / SPACING_FILE} must hold three voxel sizes in mm.") from None
+    grid = Grid(SHAPE, (dz, dy, dx), (0.0, 0.0, 0.0))
+
+    def structure(name: str, file: str, dose_gy: float | None = None) -> Structure | None:
+        mask = _read(folder / f"{file}.csv", grid, optional=True)
+        return Structure(name, mask.trimmed(), prescription_gy=dose_gy) if mask.values.any() else None
+
+    targets = tuple(filter(None, (structure(name, name, dose) for name, dose in _TARGETS_GY.items())))
+    if not targets:
+        raise InputError(f"{folder} has no target: none of {', '.join(_TARGETS_GY)}.")
+    ct = Volume(grid, (_read(folder / "ct.csv", grid).values - 1024).clip(-1000, 3071).astype(np.int16))
+    possible, dose = (_read(folder / f"{name}.csv", grid, optional=True) for name in ("possible_dose_mask", "dose"))
+    body = np.max([v.interpolated(grid).values for v in (body_from_ct(ct), possible, *(t.mask for t in targets))], 0)
+    case = Case(
+        protocol=load_protocol("head-neck"),
+        ct=ct,
+        body=Volume(grid, body.astype(np.float16)),
+        targets=targets,
+        organs=tuple(filter(None, (structure(name, file) for name, file in _ORGANS.items()))),
+        frame_key=digest(ct.values.sum(axis=(1, 2)).tolist()),
+        fractions=35,
+        reference_gy=dose if dose.values.any() else None,
+        possible_dose=Volume(grid, possible.values.astype(np.uint8)) if possible.values.any() else None,
+    )
+    centre = triple(np.round(case.target_centre_mm(), 1))
+    return replace(case, beams=tuple(Beam((float(angle),), centre) for angle in range(0, 360, 40)))
+
+
+def dose_csv(dose_gy: Volume) -> str:
+    if dose_gy.grid.shape != SHAPE or any(dose_gy.grid.origin_mm):
+        raise InputError("--format openkbp is for patients that came as OpenKBP files. Use dicom or nifti.")
+    flat = dose_gy.values[::-1].transpose(1, 2, 0).ravel()
+    indices = np.flatnonzero(flat)
+    return ",data\n" + "".join(f"{i},{v:.5E}\n" for i, v in zip(indices.tolist(), flat[indices].tolist(), strict=True))
+
+
+def _read(path: Path, grid: Grid, optional: bool = False) -> Volume:
+    """The file's axes run anterior to posterior, right to left and superior to inferior."""
+    flat = np.zeros(np.prod(SHAPE), np.float32)
+    rows = "" if optional and not path.exists() else read_text(path).partition("\n")[2]
+    if rows.strip():
+        try:
+            is_mask = path.stem not in ("ct", "dose")
+            table = np.loadtxt(io.StringIO(rows), delimiter=",", usecols=(0,) if is_mask else (0, 1), ndmin=2)
+            if not np.isfinite(table).all() or table[:, 0].min() < 0:
+                raise ValueError
+            flat[table[:, 0].astype(np.intp)] = 1 if is_mask else table[:, 1]
+        except (ValueError, IndexError):
+            raise InputError(f"{path} is not rows of a voxel index below 128³ and a value.") from None
+    return Volume(grid, np.ascontiguousarray(flat.reshape(SHAPE).transpose(2, 0, 1)[::-1]))

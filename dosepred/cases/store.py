@@ -1,0 +1,176 @@
+"""The case folder: `case.json`, `volumes.safetensors` and, apart from both, `identity.json`."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from dosepred.cases.case import Case, Structure
+from dosepred.cases.protocol import Protocol
+from dosepred.errors import InputError
+from dosepred.files import digest, is_draft, write_text, writing_folder
+from dosepred.geometry.beam import Beam
+from dosepred.geometry.grid import Grid, Volume
+from dosepred.geometry.roi import Roi, Slab
+from dosepred.storage import Record, load_arrays, read_versioned, save_arrays
+from dosepred.version import VERSION
+
+FORMAT = 1
+MANIFEST, VOLUMES, IDENTITY = "case.json", "volumes.safetensors", "identity.json"
+PLATES, PLATES_PICTURE, NIFTI, SCORES = "plates.safetensors", "plates.png", "nifti", "scores"
+_OURS = (MANIFEST, VOLUMES, IDENTITY, PLATES, PLATES_PICTURE, NIFTI, SCORES)
+
+
+class StructureRecord(Record):
+    name: str
+    rois: tuple[str, ...]
+    volume_cc: float
+    prescription_gy: float | None = None
+
+
+class RoiRecord(Record):
+    name: str
+    number: int
+    kind: str
+
+
+class Source(Record):
+    """Digests of where a case came from, and of all that went into it."""
+
+    place: str
+    fingerprint: str
+
+
+class Manifest(Record):
+    format: int
+    program: str
+    source: Source
+    frame_key: str
+    structures_key: str
+    protocol: Protocol
+    grids: dict[str, Grid]
+    targets: tuple[StructureRecord, ...]
+    organs: tuple[StructureRecord, ...]
+    imputed: tuple[str, ...]
+    rois: tuple[RoiRecord, ...]
+    beams: tuple[Beam, ...]
+    patient_position: str
+    fractions: int | None
+    warnings: tuple[str, ...]
+
+
+def is_case(folder: Path) -> bool:
+    return (folder / MANIFEST).is_file()
+
+
+def find_cases(path: Path) -> list[Path]:
+    """`path` if it is a case, else the cases in it or in its `cases` folder."""
+    if is_case(path):
+        return [path]
+    found = sorted(p.parent for p in path.glob(f"*/{MANIFEST}") if not is_draft(p.parent.name))
+    return found or (find_cases(path / "cases") if (path / "cases").is_dir() else [])
+
+
+def read_manifest(folder: Path) -> Manifest:
+    return read_versioned(folder / MANIFEST, Manifest, FORMAT)
+
+
+def save_case(case: Case, folder: Path, source: Source, identity_json: str | None) -> Manifest:
+    if not is_case(folder) and any((folder / name).exists() for name in _OURS):
+        raise InputError(f"{folder} exists and is not a case. Choose another -o.")
+    volumes = {"ct": case.ct, "body": case.body, "reference": case.reference_gy, "possible_dose": case.possible_dose}
+    volumes |= {f"target/{i}": target.mask for i, target in enumerate(case.targets)}
+    volumes |= {f"organ/{i}": organ.mask for i, organ in enumerate(case.organs)}
+    manifest = Manifest(
+        format=FORMAT,
+        program=f"dosepred {VERSION}",
+        source=source,
+        frame_key=case.frame_key,
+        structures_key=case.structures_key,
+        protocol=case.protocol,
+        grids={key: volume.grid for key, volume in volumes.items() if volume},
+        targets=_records(case.targets),
+        organs=_records(case.organs),
+        imputed=tuple(case.imputed),
+        rois=tuple(RoiRecord(name=roi.name, number=roi.number, kind=roi.kind) for roi in case.rois),
+        beams=case.beams,
+        patient_position=case.patient_position,
+        fractions=case.fractions,
+        warnings=case.warnings,
+    )
+    text = manifest.model_dump_json(indent=1)
+    arrays = {key: volume.values for key, volume in volumes.items() if volume} | _pack_contours(case.rois)
+    with writing_folder(folder, _OURS) as draft:
+        save_arrays(draft / VOLUMES, arrays, _seal(text))
+        write_text(draft / MANIFEST, text)
+        if identity_json:
+            write_text(draft / IDENTITY, identity_json)
+    return manifest
+
+
+def load_case(folder: Path) -> Case:
+    manifest = read_manifest(folder)
+    arrays, seal = load_arrays(folder / VOLUMES)
+    if seal != _seal((folder / MANIFEST).read_bytes()):
+        raise InputError(f"{folder / MANIFEST} was changed, or does not belong to {VOLUMES}. Extract the case again.")
+    volumes = {key: Volume(grid, arrays[key]) for key, grid in manifest.grids.items()}
+    rois = {roi.name: roi for roi in _unpack_contours(manifest.rois, arrays)}
+
+    def structures(kind: str, records: Sequence[StructureRecord]) -> tuple[Structure, ...]:
+        return tuple(
+            Structure(r.name, volumes[f"{kind}/{i}"], tuple(rois[name] for name in r.rois), r.prescription_gy)
+            for i, r in enumerate(records)
+        )
+
+    return Case(
+        protocol=manifest.protocol,
+        ct=volumes["ct"],
+        body=volumes["body"],
+        targets=structures("target", manifest.targets),
+        organs=structures("organ", manifest.organs),
+        frame_key=manifest.frame_key,
+        structures_key=manifest.structures_key,
+        rois=tuple(rois.values()),
+        beams=manifest.beams,
+        patient_position=manifest.patient_position,
+        fractions=manifest.fractions,
+        reference_gy=volumes.get("reference"),
+        possible_dose=volumes.get("possible_dose"),
+        warnings=manifest.warnings,
+    )
+
+
+def _seal(manifest_json: str | bytes) -> str:
+    """Of the values alone, so that changed line ends do no harm."""
+    return digest(json.dumps(json.loads(manifest_json), sort_keys=True))
+
+
+def _records(structures: Sequence[Structure]) -> tuple[StructureRecord, ...]:
+    return tuple(
+        StructureRecord(
+            name=s.name,
+            rois=tuple(roi.name for roi in s.rois),
+            volume_cc=round(s.mask.volume_cc(), 3),
+            prescription_gy=s.prescription_gy,
+        )
+        for s in structures
+    )
+
+
+def _pack_contours(rois: Sequence[Roi]) -> dict[str, np.ndarray]:
+    slabs = [(i, slab) for i, roi in enumerate(rois) for slab in roi.slabs]
+    polygons = [polygon for _, slab in slabs for polygon in slab.polygons]
+    return {
+        "contours/slabs": np.array([(i, s.z_mm, s.low_mm, s.high_mm, len(s.polygons)) for i, s in slabs], float),
+        "contours/lengths": np.array([len(polygon) for polygon in polygons], np.int64),
+        "contours/vertices": np.concatenate([np.empty((0, 2)), *polygons]),
+    }
+
+
+def _unpack_contours(records: Sequence[RoiRecord], arrays: dict[str, np.ndarray]) -> list[Roi]:
+    polygons = iter(np.split(arrays["contours/vertices"], arrays["contours/lengths"].cumsum()))
+    slabs: list[list[Slab]] = [[] for _ in records]
+    for index, z, low, high, count in arrays["contours/slabs"].tolist():
+        slabs[int(index)].append(Slab(z, low, high, tuple(next(polygons) for _ in range(int(count)))))
+    return [Roi(r.name, tuple(found), r.number, r.kind) for r, found in zip(records, slabs, strict=True)]

@@ -1,0 +1,1 @@
+"""Finding, linking, reading and writing DICOM objects. pydicom stays in here."""

@@ -1,0 +1,136 @@
+"""Opening DICOM files so that a damaged one is refused, never half read."""
+
+import functools
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pydicom
+from pydicom.dataelem import RawDataElement
+from pydicom.dataset import Dataset
+from pydicom.uid import ExplicitVRBigEndian, ExplicitVRLittleEndian, ImplicitVRLittleEndian
+
+from dosepred.errors import InputError
+
+_UNDEFINED_LENGTH = 0xFFFFFFFF
+_DEFER_BYTES = 16_384
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turns whatever goes wrong with one file into a refusal that names it.
+
+    pydicom parses lazily and fails in many ways. Its messages and warnings can quote patient data, so none is passed on.
+    """
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            yield
+        except InputError as error:
+            raise InputError(f"{path}: {error}. Export it again.") from None
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror or 'it is damaged or cut off. Export it again'}.") from error
+        except Exception as error:
+            raise InputError(f"{path}: it is damaged or cut off. Export it again.") from error
+
+
+def open_dataset(path: Path) -> Dataset:
+    """Reads a file with or without preamble and file meta. Long values load when they are first used."""
+    status = path.stat()
+    return _open(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+@functools.lru_cache(maxsize=4)  # a structure set or plan is opened to be linked, then again to be read
+def _open(path: Path, *stamp: int) -> Dataset:
+    dataset = pydicom.dcmread(path, defer_size=_DEFER_BYTES, force=True)
+    if "TransferSyntaxUID" not in dataset.file_meta:
+        implicit, little = dataset.original_encoding
+        explicit = ExplicitVRLittleEndian if little else ExplicitVRBigEndian
+        dataset.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian if implicit else explicit
+    return dataset
+
+
+def check_whole(dataset: Dataset, path: Path) -> None:
+    """pydicom returns what it has when a file ends inside a value."""
+    if not len(dataset):
+        raise InputError("it is cut off")
+    last = dataset.get_item(max(dataset.keys()), keep_deferred=True)
+    if isinstance(last, RawDataElement) and last.length != _UNDEFINED_LENGTH:
+        deflated = dataset.file_meta.TransferSyntaxUID == pydicom.uid.DeflatedExplicitVRLittleEndian
+        if not deflated and last.value_tell + last.length > path.stat().st_size:
+            raise InputError("it is cut off")
+
+
+def required(dataset: Dataset, keyword: str) -> Any:
+    value = dataset.get(keyword)
+    if value is None or value == "" or value == []:
+        raise InputError(f"it has no {keyword}")
+    return value
+
+
+def items(dataset: Dataset, *keywords: str) -> list[Dataset]:
+    """The items at the end of a path of nested sequences, any of which may be absent."""
+    found = [dataset]
+    for keyword in keywords:
+        found = [item for parent in found for item in parent.get(keyword) or ()]
+    return found
+
+
+def text(dataset: Dataset, keyword: str) -> str:
+    value = dataset.get(keyword)
+    if isinstance(value, pydicom.multival.MultiValue):
+        value = "\\".join(map(str, value))
+    return "" if value is None else str(value).strip()
+
+
+def numbers(dataset: Dataset, keyword: str, count: int | None = None) -> np.ndarray:
+    """A decimal or integer string, parsed from its bytes: far quicker than pydicom, and the same under VR UN."""
+    element = dataset.get_item(keyword) if keyword in dataset else None
+    value = None if element is None else element.value
+    if isinstance(value, bytes):
+        value = value.strip(b" \0").split(b"\\") if value.strip(b" \0") else None
+    try:
+        values = np.array([] if value is None or value == "" else value, float).reshape(-1)
+    except ValueError:
+        raise InputError(f"its {keyword} is not made of numbers") from None
+    if not np.isfinite(values).all() or count not in (None, len(values)):
+        raise InputError(f"its {keyword} is missing or malformed")
+    return values
+
+
+def number(dataset: Dataset, keyword: str, default: float) -> float:
+    values = numbers(dataset, keyword)
+    return float(values[0]) if len(values) else default
+
+
+def pixels(dataset: Dataset, path: Path, limit: int) -> np.ndarray:
+    """The stored values as (frames, rows, columns). SimpleITK decodes compressed ones, with no GPL plug-in."""
+    shape = (int(number(dataset, "NumberOfFrames", 1)), required(dataset, "Rows"), required(dataset, "Columns"))
+    if not 0 < (count := shape[0] * shape[1] * shape[2]) <= limit:
+        raise InputError(f"it claims {shape} pixels, and the limit is {limit:,}")
+    data, syntax = required(dataset, "PixelData"), dataset.file_meta.TransferSyntaxUID
+    if syntax.is_compressed:
+        return _decompressed(dataset, path).reshape(shape)
+    bits, stored = required(dataset, "BitsAllocated"), required(dataset, "BitsStored")
+    if bits not in (8, 16, 32) or not 0 < stored <= bits or not 0 <= len(data) - count * bits // 8 <= 1:
+        raise InputError("its pixel data do not fit its header")
+    order, kind = "<" if syntax.is_little_endian else ">", "i" if required(dataset, "PixelRepresentation") else "u"
+    values = np.frombuffer(data, f"{order}{kind}{bits // 8}", count).reshape(shape)
+    return values if stored == bits else (values << (bits - stored)) >> (bits - stored)  # PS3.5 8.1.1
+
+
+def _decompressed(dataset: Dataset, path: Path) -> np.ndarray:
+    if dataset.file_meta.TransferSyntaxUID == pydicom.uid.RLELossless:
+        return dataset.pixel_array
+    import SimpleITK as sitk
+
+    reader = sitk.ImageFileReader()
+    reader.SetImageIO("GDCMImageIO")
+    reader.SetFileName(str(path))
+    try:
+        rescaled = sitk.GetArrayFromImage(reader.Execute())
+    except RuntimeError:
+        raise InputError("its compressed pixel data cannot be decoded") from None
+    return (rescaled - number(dataset, "RescaleIntercept", 0)) / number(dataset, "RescaleSlope", 1)

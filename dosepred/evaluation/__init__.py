@@ -1,0 +1,1 @@
+"""DVHs, errors, gamma, goals and reports."""

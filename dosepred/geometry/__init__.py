@@ -1,0 +1,1 @@
+"""Grids, volumes, beams and contours, in DICOM patient coordinates (LPS) and millimetres."""

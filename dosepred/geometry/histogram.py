@@ -1,0 +1,68 @@
+"""Dose-volume histograms as weighted samples, with no bins."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from dosepred.geometry.grid import Volume
+
+
+@dataclass(frozen=True, eq=False)
+class Dvh:
+    """The dose at each sample of an ROI, NaN where it is unknown, and the volume that each stands for."""
+
+    sample_gy: np.ndarray
+    sample_cc: np.ndarray
+
+    @classmethod
+    def of(cls, dose_gy: Volume, masks: Sequence[Volume]) -> "Dvh":
+        parts = []
+        for mask in masks:
+            inside = mask.values > 0
+            sample_cc = mask.values[inside].astype(np.float64) * mask.grid.voxel_cc
+            parts.append(cls(dose_gy.interpolated(mask.grid, np.nan).values[inside], sample_cc))
+        return cls.joined(parts)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Dvh"]) -> "Dvh":
+        if len(parts) == 1:
+            return parts[0]
+        return cls(np.concatenate([p.sample_gy for p in parts]), np.concatenate([p.sample_cc for p in parts]))
+
+    @cached_property
+    def volume_cc(self) -> float:
+        return float(self.sample_cc.sum())
+
+    @property
+    def uncovered(self) -> float:
+        """The share of the volume that the dose grid misses. It counts as 0 Gy."""
+        return float(self.sample_cc[np.isnan(self.sample_gy)].sum() / self.volume_cc)
+
+    def where(self, keep: np.ndarray) -> "Dvh":
+        return Dvh(self.sample_gy[keep], self.sample_cc[keep])
+
+    def mean_gy(self) -> float:
+        return float(np.nansum(self.sample_gy * self.sample_cc) / self.volume_cc)
+
+    def dose_to(self, percent: float) -> float:
+        """The least dose in the hottest `percent` of the volume: Dmax at 0 and Dmin at 100."""
+        doses, colder_cc = self._sorted
+        wanted_cc = (1 - percent / 100) * colder_cc[-1]
+        first = max(int(np.searchsorted(colder_cc, wanted_cc)) - 2, 0)
+        edges = colder_cc[first : first + 4]
+        return float(np.interp(wanted_cc, (edges[1:] + edges[:-1]) / 2, doses[first : first + len(edges) - 1]))
+
+    def volume_at(self, dose_gy: float | np.ndarray) -> np.ndarray:
+        """The cc that get at least `dose_gy`."""
+        doses, colder_cc = self._sorted
+        return colder_cc[-1] - colder_cc[np.searchsorted(doses, np.asarray(dose_gy, doses.dtype))]
+
+    @cached_property
+    def _sorted(self) -> tuple[np.ndarray, np.ndarray]:
+        """The rising doses, and the volume below each. Sorting dose and index as one integer beats argsort threefold."""
+        doses = np.fmax(self.sample_gy, 0, dtype=np.float32) + np.float32(0)  # no NaN, and no negative zero
+        keys = np.sort(doses.view(np.uint32).astype(np.int64) << 32 | np.arange(len(doses)))
+        order = keys & 0xFFFFFFFF
+        return doses[order], np.r_[0, self.sample_cc[order].cumsum()]

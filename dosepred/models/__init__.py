@@ -1,0 +1,1 @@
+"""Networks, their inputs, the model folder and inference."""

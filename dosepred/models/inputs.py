@@ -1,0 +1,123 @@
+"""What a network sees of a patient. Training and prediction both go through here.
+
+Dose is scaled so that the highest prescription is 4, which puts 125% of it at the paper's 5.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dosepred.cases.case import Case
+from dosepred.geometry.beam import MODES, Beam, Mode
+from dosepred.geometry.grid import Grid, Volume
+from dosepred.models.recipe import Network
+from dosepred.plates.store import Plates, default_beams
+
+DOSE_SCALE = 4.0
+ANATOMY = ("density", "body", "prescription")
+NO_MODE = -1
+NOISE_CHANNELS, HARMONICS = 4, 9
+NOISE_SHAPE = (NOISE_CHANNELS, 2, HARMONICS)
+GATE_CHANNELS = len(MODES) + 2 + NOISE_CHANNELS
+WINDOW_MARGIN_MM = 60.0
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """A batch of (batch, channel, z, y, x) images, with (batch,) conditions.
+
+    `beams` holds the angle, beam and dose plates of the true beams; `neutral` is the dose plate of a full arc.
+    `azimuth` is each voxel's angle around the target. A network reads them only through `images` and `gates`.
+    """
+
+    anatomy: Tensor
+    beams: Tensor
+    neutral: Tensor
+    azimuth: Tensor
+    has_angles: Tensor
+    mode: Tensor
+    noise: Tensor
+
+    @property
+    def body(self) -> Tensor:
+        return self.anatomy[:, 1:2]
+
+    def base_dose(self) -> Tensor:
+        """The dose plate that the conditions allow."""
+        return torch.where(_spread(self.has_angles), self.beams[:, 2:], self.neutral)
+
+    def images(self, network: Network) -> Tensor:
+        parts = [self.anatomy]
+        if network.conditions:
+            parts.append(torch.where(_spread(self.has_angles), self.beams[:, :2], 0))
+        if network.dose_plate:
+            parts.append(self.base_dose())
+        return torch.cat(parts, 1).contiguous(memory_format=torch.channels_last_3d)
+
+    def flags(self) -> Tensor:
+        """The one-hot mode, then the miss-mask of angles and mode, as (batch, 4, 1, 1, 1)."""
+        flags = [self.mode == i for i in range(len(MODES))] + [~self.has_angles, self.mode == NO_MODE]
+        return torch.stack(flags, 1).float()[..., None, None, None]
+
+    def gates(self) -> Tensor:
+        """The flags and the noise, as (batch, gate, 1, y, x): the same in every slice.
+
+        The noise is a random Fourier series in the azimuth. Like a beam, it is constant along rays from the target.
+        """
+        phase = self.azimuth * torch.arange(HARMONICS, device=self.noise.device).view(1, -1, 1, 1, 1)
+        waves = torch.stack([phase.cos(), phase.sin()], 1)
+        noise = torch.einsum("bcwk,bwkzyx->bczyx", self.noise, waves) / math.sqrt(HARMONICS)
+        return torch.cat([self.flags().expand(-1, -1, *noise.shape[2:]), noise], 1)
+
+
+def image_channels(network: Network, organs: Sequence[str]) -> tuple[str, ...]:
+    return (*ANATOMY, *organs, *("angle_plate", "beam_plate") * network.conditions, *("dose_plate",) * network.dose_plate)
+
+
+def mode_index(mode: Mode | None) -> int:
+    return NO_MODE if mode is None else MODES.index(mode)
+
+
+def window(case: Case, network: Network, also: Grid | None = None) -> Grid:
+    """The network's grid: the whole body across, and the slices near the targets and in the box `also`."""
+    box = case.target_mask().grid
+    low, high = case.grid.low_mm, case.grid.high_mm
+    low[0] = max(low[0], min(box.low_mm[0] - WINDOW_MARGIN_MM, (also or box).low_mm[0]))
+    high[0] = min(high[0], max(box.high_mm[0] + WINDOW_MARGIN_MM, (also or box).high_mm[0]))
+    if network.spacing_mm is None:
+        return case.grid.within(low, high)
+    return Grid.covering(low, high, network.spacing_mm, case.target_centre_mm()[::-1])
+
+
+def stacked_channels(case: Case, plates: Plates, beams: Sequence[Beam], network: Network, grid: Grid, neutral: bool) -> np.ndarray:
+    """The anatomy, the three plates of `beams` and the neutral dose plate. What is not needed is zero."""
+    organs = {organ.name: organ.mask for organ in case.organs}
+    beams = beams if network.conditions else ()
+    volumes: list[Volume | None] = [
+        case.density(),
+        case.body,
+        Volume(grid, case.prescription_map(grid)),
+        *(organs.get(name) for name in case.protocol.channels),
+        plates.angle(beams) if beams else None,
+        plates.beam(beams) if beams else None,
+        plates.dose(beams) if beams and network.dose_plate else None,
+        plates.dose(default_beams(case)) if network.dose_plate and (neutral or not beams) else None,
+    ]
+    channels = np.zeros((len(volumes), *grid.shape), np.float32)
+    for channel, volume in zip(channels, volumes, strict=True):
+        if volume:
+            channel[:] = volume.averaged(grid).values
+    return channels
+
+
+def as_inputs(channels: Tensor, azimuth: Tensor, has_angles: Tensor, mode: Tensor, noise: Tensor) -> Inputs:
+    """From a batch of `stacked_channels`."""
+    return Inputs(channels[:, :-4], channels[:, -4:-1], channels[:, -1:], azimuth, has_angles, mode, noise)
+
+
+def _spread(flags: Tensor) -> Tensor:
+    return flags.view(-1, 1, 1, 1, 1)

@@ -1,0 +1,62 @@
+"""How a model is built and trained. It is stored with the weights, so prediction repeats training's inputs."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from dosepred.cases.protocol import Size, Spacing
+from dosepred.storage import Record
+
+Backbone = Literal["drunet", "punet", "unet", "cascade-unet", "swinunetr"]
+Share = Annotated[float, Field(ge=0, le=1)]
+Weight = Annotated[float, Field(ge=0)]
+Width = Annotated[int, Field(ge=1, le=1024)]
+
+
+class Network(Record):
+    backbone: Backbone = "drunet"
+    widths: tuple[Width, ...] = Field((16, 32, 64, 96), min_length=2, max_length=5)
+    conditions: bool = True  # the angle and beam plates, the mode and the gates
+    dose_plate: bool = True  # as an input, and as the dose that the network corrects
+    spacing_mm: tuple[Spacing, Spacing, Spacing] | None = None  # else each case's own
+    crop: tuple[Size, Size, Size] | None = None  # else the protocol's
+
+
+class Losses(Record):
+    """A weight of 0 switches a loss off."""
+
+    reconstruction: Weight = 1.0
+    adversarial: Weight = 0.005
+    classification: Weight = 0.01
+    sdv: Weight = 0.15
+    miss_consistency: Weight = 0.05
+    kl: Weight = 0.001
+
+
+class Augmentation(Record):
+    """The probability of each. `roam` moves the crop anywhere in the body, which a prediction must cover."""
+
+    rotate: Share = 0.5
+    flip: Share = 0.5
+    resized_crop: Share = 0.5
+    roam: Share = 0.25
+
+
+class Recipe(Record):
+    network: Network = Network()
+    losses: Losses = Losses()
+    augmentation: Augmentation = Augmentation()
+    critic_widths: tuple[Width, Width, Width, Width, Width] = (32, 64, 128, 256, 256)
+    hide_angles: Share = 0.5
+    hide_mode: Share = 0.2
+    classifier: bool = True  # also train the mode classifier that `evaluate` needs for CEL
+    steps: int | None = Field(None, ge=1)
+    minutes: float | None = Field(None, gt=0)
+    batch_size: int = Field(2, ge=1, le=1024)  # over all ranks
+    learning_rate: float = Field(2e-3, gt=0)
+    weight_decay: Weight = 0.02
+    validation_share: float = Field(0.15, ge=0, lt=1)
+    validate_every: int = Field(200, ge=1)
+    seed: int = Field(0, ge=0)
+    bf16: bool = True  # where the hardware has it
+    compile: bool = False

@@ -1,0 +1,1 @@
+"""The angle plate, the beam plate and the dose plate."""

@@ -1,0 +1,1 @@
+"""Simulated lung patients and their plans."""

@@ -1,0 +1,64 @@
+"""`plates`: makes each case's plates, and a picture of them."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from dosepred.cases.options import ExtractOptions
+from dosepred.cases.store import PLATES, PLATES_PICTURE, load_case
+from dosepred.devices import pick_device
+from dosepred.geometry.beam import Beam
+from dosepred.plates.store import Plates, default_beams
+from dosepred.stages.batch import Batch, Outcome
+from dosepred.stages.conditions import Conditions
+from dosepred.stages.extract import Extraction
+from dosepred.stages.patients import Job, Paths, absolute, gather, with_options
+
+
+@dataclass(frozen=True)
+class Plated:
+    picture: Path
+    beams: tuple[Beam, ...]
+    skipped: bool = False
+    warnings: tuple[str, ...] = ()
+
+
+def make_plates(
+    paths: Paths = (),
+    conditions: Conditions | None = None,
+    options: ExtractOptions | None = None,
+    manifest: Path | None = None,
+    device: str = "auto",
+    batch: Batch | None = None,
+) -> list[Outcome[Plated]]:
+    """A patient that is not a case yet is first extracted into `cases`, with `options`."""
+    batch = batch or Batch()
+    pick_device(device)
+    work = partial(_plate_one, Extraction(absolute("cases")), conditions or Conditions(), device, batch.overwrite)
+    return batch.run(work, with_options(gather(paths), options, manifest))
+
+
+def _plate_one(
+    extraction: Extraction, conditions: Conditions, device: str, overwrite: bool, job: Job
+) -> Plated:
+    patient, options = job
+    if patient.kind == "case":
+        patient.check_options(options)
+    extracted = None if patient.kind == "case" else extraction(job)
+    folder = extracted.folder if extracted else patient.folder
+    if overwrite:
+        (folder / PLATES).unlink(missing_ok=True)
+    case = load_case(folder)
+    beams, _ = conditions.of(case)
+    plates = Plates(case, pick_device(device), folder)
+    plates.dose(default_beams(case))
+    for make in (plates.angle, plates.beam, plates.dose) if beams else ():
+        make(beams)
+    is_done = plates.is_stored and (folder / PLATES_PICTURE).exists()
+    if not is_done:
+        from dosepred.pictures import save_picture
+        from dosepred.plates.picture import plates_figure
+
+        plates.save()
+        save_picture(plates_figure(case, plates, beams), folder / PLATES_PICTURE, is_ours=None)
+    return Plated(folder / PLATES_PICTURE, beams, is_done, extracted.warnings if extracted else ())

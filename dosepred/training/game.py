@@ -1,0 +1,91 @@
+"""The networks of the Flexible-Cᵐ GAN, and every loss of one step."""
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from dosepred.devices import has_bf16
+from dosepred.models.generator import ModeEncoder
+from dosepred.models.inputs import DOSE_SCALE
+from dosepred.models.store import Description
+from dosepred.models.unets import Encoder
+from dosepred.training import losses
+from dosepred.training.batches import Batch
+
+
+class Game(nn.Module):
+    """G, D and E, and a mode classifier that takes no part: it learns from reference doses only, to judge CEL.
+
+    G is scored by frozen copies of D and E, and they by a detached dose. So one backward pass over the sum of the
+    losses gives each network its own gradient.
+    """
+
+    def __init__(self, description: Description) -> None:
+        super().__init__()
+        self.recipe = recipe = description.recipe
+        weights, widths = recipe.losses, recipe.critic_widths
+        has_modes = len(description.scope.modes) > 1
+        uses_mode = has_modes and recipe.network.conditions and bool(weights.classification or weights.miss_consistency)
+        self.generator = description.generator()
+        flags = 4 * recipe.network.conditions
+        self.discriminator = Encoder(len(description.channels) + flags + 1, widths, 1) if weights.adversarial else None
+        self.encoder = ModeEncoder(widths) if uses_mode else None
+        self.classifier = ModeEncoder(widths) if has_modes and recipe.classifier else None
+
+    def forward(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+        """The weighted sum, and each loss by name."""
+        weights, shown, reference = self.recipe.losses, batch.shown, batch.reference
+        with self._precision(reference.device):
+            generated = self.generator(shown, reference)
+        dose = generated.dose * batch.weight
+        terms = {"reconstruction": losses.reconstruction_loss(reference, dose, batch.weight)}
+        if generated.coarse is not None:
+            terms["reconstruction"] += losses.reconstruction_loss(reference, generated.coarse, batch.weight) / 2
+        if generated.kl is not None:
+            terms["kl"] = generated.kl
+        if weights.sdv:
+            terms["sdv"] = losses.sdv_loss(reference, dose, batch.rois)
+        logits = self._mode_logits(dose)
+        if self.encoder and weights.classification:
+            terms["classification"] = losses.classification_loss(logits, shown.mode)
+        if weights.miss_consistency and self.recipe.network.conditions:
+            terms["miss_consistency"] = self._miss_consistency(batch, dose, logits)
+        with self._precision(reference.device):
+            if self.discriminator:
+                terms["adversarial"] = losses.adversarial_loss(_frozen(self.discriminator, self._pair(batch, dose)))
+                both = torch.cat([self._pair(batch, reference), self._pair(batch, dose.detach())])
+                terms["discriminator"] = losses.discriminator_loss(*self.discriminator(both).chunk(2))
+            for name, network in (("encoder", self.encoder), ("classifier", self.classifier)):
+                if network:
+                    terms[name] = losses.classification_loss(network(reference), batch.known.mode)
+        means = {name: term.mean() for name, term in terms.items()}
+        return torch.stack([getattr(weights, name, 1.0) * mean for name, mean in means.items()]).sum(), means
+
+    def _miss_consistency(self, batch: Batch, dose: Tensor, logits: Tensor) -> Tensor:
+        """The dose with every known condition is the better informed, so it is the one held still."""
+        known, shown = batch.known, batch.shown
+        was_hidden = (known.has_angles != shown.has_angles) | (known.mode != shown.mode)
+        if not was_hidden.any():
+            return torch.zeros_like(logits[:, 0])
+        with torch.no_grad(), self._precision(dose.device):
+            given = self.generator(known).dose * batch.weight
+            given_logits = self._mode_logits(given)
+        return was_hidden * losses.miss_consistency_loss(dose, given, batch.rois, logits, given_logits, shown.mode)
+
+    def _mode_logits(self, dose: Tensor) -> Tensor:
+        with self._precision(dose.device):
+            return _frozen(self.encoder, dose) if self.encoder else dose.new_zeros(len(dose), 2)
+
+    def _pair(self, batch: Batch, dose: Tensor) -> Tensor:
+        """What D sees: a dose, and the conditions that G was shown."""
+        network = self.recipe.network
+        flags = batch.shown.flags().expand(-1, -1, *dose.shape[2:])[:, : 4 * network.conditions]
+        pair = torch.cat([dose * (2 / DOSE_SCALE), batch.shown.images(network), flags], 1)
+        return pair.contiguous(memory_format=torch.channels_last_3d)
+
+    def _precision(self, device: torch.device) -> torch.autocast:
+        return torch.autocast(device.type, torch.bfloat16, self.recipe.bf16 and has_bf16(device), cache_enabled=False)
+
+
+def _frozen(network: nn.Module, images: Tensor) -> Tensor:
+    return functional_call(network, {name: p.detach() for name, p in network.named_parameters()}, images)
