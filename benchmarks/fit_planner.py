@@ -44,7 +44,9 @@ def error_function(folder: Path):
 
 def priorities_at(logs: np.ndarray) -> Priorities:
     start = Priorities()
-    return replace(start, **{k: getattr(start, k) * np.exp(x * s) for (k, s), x in zip(FITTED.items(), logs, strict=True)})
+    return replace(
+        start, **{k: getattr(start, k) * np.exp(x * s) for (k, s), x in zip(FITTED.items(), logs, strict=True)}
+    )
 
 
 def main() -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from dosepred.cases.case import Case, Structure, united
 from dosepred.cases.matching import Matches, choose_protocol, match_rois
-from dosepred.cases.options import MAX_MARGIN_MM, ExtractOptions
+from dosepred.cases.options import ExtractOptions
 from dosepred.cases.protocol import Protocol, load_protocol
 from dosepred.cases.targets import choose_targets
 from dosepred.dicom.ct import AIR_HU, Ct, check_complete, read_ct
@@ -41,7 +41,9 @@ class Selection:
 
 def select_rois(rois: Sequence[Roi], plan: Plan | None, options: ExtractOptions) -> Selection:
     protocol = load_protocol(options.protocol) if options.protocol else choose_protocol(rois)
-    targets, warnings = choose_targets(rois, options.targets, options.prescription_gy, plan.prescriptions if plan else ())
+    targets, warnings = choose_targets(
+        rois, options.targets, options.prescription_gy, plan.prescriptions if plan else ()
+    )
     matches = match_rois([roi for roi in rois if roi not in dict(targets)], protocol, options.rois)
     return Selection(protocol, targets, matches, [*warnings, *matches.warnings])
 
@@ -52,8 +54,6 @@ def picks_of(options: ExtractOptions) -> Picks:
 
 def case_from_dicom(export: Export, options: ExtractOptions, needs_beams: bool = True) -> tuple[Case, Identity]:
     """Unless `needs_beams`, a plan whose beams are unusable gives only its prescription."""
-    if not 0 <= options.margin_mm <= MAX_MARGIN_MM:
-        raise InputError(f"--margin must be between 0 and {MAX_MARGIN_MM:g} mm.")
     chain = follow_links(export, picks_of(options))
     if chain.structures is None:
         raise InputError(f"{export.folder} has no structure set. Export the RTSTRUCT with the CT.")

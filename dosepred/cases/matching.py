@@ -38,7 +38,9 @@ def match_rois(rois: Sequence[Roi], protocol: Protocol, chosen: Mapping[str, Seq
     for channel, names in (chosen or {}).items():
         known = {name_key(name): name for name in (*protocol.channels, BODY)}
         if name_key(channel) not in known:
-            raise InputError(f"Protocol {protocol.name} has no channel '{channel}'. It has {', '.join(known.values())}.")
+            raise InputError(
+                f"Protocol {protocol.name} has no channel '{channel}'. It has {', '.join(known.values())}."
+            )
         named[known[name_key(channel)]] = tuple(find_roi(rois, name) for name in names if name.casefold() != "none")
     by_key: dict[str, list[Roi]] = {}
     for roi in rois:

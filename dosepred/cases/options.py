@@ -5,7 +5,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, Self
 
-MAX_MARGIN_MM = 50.0
+from dosepred.errors import UsageError
+
+MAX_MARGIN_MM, MAX_FRACTIONS = 50.0, 200
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,16 @@ class ExtractOptions:
     dose: str | Path | None = None
     ct: str | Path | None = None
     rasterizer: Literal["exact", "rt-utils"] = "exact"
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.margin_mm <= MAX_MARGIN_MM:
+            raise UsageError(f"--margin must be between 0 and {MAX_MARGIN_MM:g} mm.")
+        if self.fractions is not None and not 1 <= self.fractions <= MAX_FRACTIONS:
+            raise UsageError(f"--fractions must be between 1 and {MAX_FRACTIONS}.")
+        if self.margin_mm and self.rasterizer != "exact":
+            raise UsageError(
+                "--rasterizer rt-utils draws only the structure set's own ROIs, so it cannot add --margin."
+            )
 
     def anchored(self) -> Self:
         """With the files that exist from here as absolute paths, for workers that run elsewhere."""

@@ -89,7 +89,9 @@ def _doses(
     differ = len(set(levels.values())) > 1
     if overall and (alone or (named and not differ and (typed_gy or not levels))):
         others = [roi for roi in rois if not typed_gy and any(p.roi_number == roi.number for p in volumes)]
-        return dict.fromkeys(targets, overall), [f"The plan's dose is prescribed to {listed(others)}."] if others else []
+        return dict.fromkeys(targets, overall), [
+            f"The plan's dose is prescribed to {listed(others)}."
+        ] if others else []
     return {}, []
 
 

@@ -95,6 +95,11 @@ def read_dose(paths: Sequence[Path], plan: Plan | None = None, whole_plan: bool 
     return Dose(total, tuple(dict.fromkeys(warnings)))
 
 
+def read_spread(path: Path) -> Volume:
+    """The standard deviation that `predict --samples` wrote, as a dose of type ERROR."""
+    return _read_grid(path)
+
+
 def _read_grid(path: Path) -> Volume:
     with reading(path):
         dataset = open_dataset(path)
@@ -118,7 +123,9 @@ def _read_grid(path: Path) -> Volume:
 def _fractions(path: Path, info: DoseInfo, plan: Plan | None) -> int:
     count = plan and (plan.fraction_groups.get(min(info.groups, default=0)) or plan.fractions)
     if not count:
-        raise InputError(f"{path} is the dose of one session, and no plan gives the fractions. Export the plan with it.")
+        raise InputError(
+            f"{path} is the dose of one session, and no plan gives the fractions. Export the plan with it."
+        )
     return count
 
 

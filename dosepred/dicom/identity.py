@@ -40,5 +40,8 @@ def read_identity(ct: Ct, slices: Sequence[Header], structures: Header) -> Ident
         values = {k: v if re.fullmatch(form, v := text(dataset, k)) else "" for k, form in _COPIED.items()}
     values["FrameOfReferenceUID"] = slices[0].frame or structures.frame
     return Identity(
-        attributes=values, structure_set_uid=structures.uid, ct_series_uid=slices[0].series, ct_slices=tuple(zip(ct.slices_mm.tolist(), ct.slice_uids, strict=True)),
+        attributes=values,
+        structure_set_uid=structures.uid,
+        ct_series_uid=slices[0].series,
+        ct_slices=tuple(zip(ct.slices_mm.tolist(), ct.slice_uids, strict=True)),
     )

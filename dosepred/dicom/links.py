@@ -34,7 +34,7 @@ class Chain:
     warnings: tuple[str, ...]
 
 
-def follow_links(export: Export, picks: Picks) -> Chain:
+def follow_links(export: Export, picks: Picks, needs_structures: bool = True) -> Chain:
     for header in export.headers:
         if header.damage:
             raise InputError(header.damage)
@@ -54,7 +54,9 @@ def follow_links(export: Export, picks: Picks) -> Chain:
         doses = _without_others(doses, [plan], export.of_kind("RTPLAN"))
     doses = _one_dose(export, doses)
     users = [plan] if plan else []
-    structures = _one(export, _referenced(sets, users) or _referenced(sets, doses) or sets)
+    structures = (
+        _one(export, _referenced(sets, users) or _referenced(sets, doses) or sets) if needs_structures else None
+    )
 
     chosen = [*doses, *users, *([structures] if structures else [])]
     check_one_frame(chosen)

@@ -105,7 +105,11 @@ class RtPlan(_Object):
     """An unapproved plan with beam geometry and a prescription. With no monitor units it cannot be delivered."""
 
     def __init__(
-        self, origin: Origin, beams: Sequence[Beam], prescriptions_gy: Sequence[tuple[str, float]], fractions: int | None
+        self,
+        origin: Origin,
+        beams: Sequence[Beam],
+        prescriptions_gy: Sequence[tuple[str, float]],
+        fractions: int | None,
     ) -> None:
         super().__init__(origin, uid.RTPlanStorage, "RTPLAN")
         self.RTPlanLabel, self.PlanIntent, self.ApprovalStatus = origin.label, "RESEARCH", "UNAPPROVED"

@@ -23,7 +23,9 @@ class Region:
         return dense_mask(self.shape) if isinstance(self.shape, Roi) else self.shape
 
     def mask_on(self, grid: Grid) -> Volume:
-        return rasterize(self.shape, grid).interpolated(grid) if isinstance(self.shape, Roi) else self.shape.averaged(grid)
+        return (
+            rasterize(self.shape, grid).interpolated(grid) if isinstance(self.shape, Roi) else self.shape.averaged(grid)
+        )
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,11 @@ class Pair:
     def covered(self) -> "Pair":
         """Where both doses are known."""
         known = np.isfinite(self.reference.sample_gy) & np.isfinite(self.predicted.sample_gy)
-        return self if known.all() else Pair(self.name, self.is_target, self.reference.where(known), self.predicted.where(known))
+        return (
+            self
+            if known.all()
+            else Pair(self.name, self.is_target, self.reference.where(known), self.predicted.where(known))
+        )
 
 
 def structure_errors(pairs: Sequence[Pair]) -> tuple[float | None, float | None]:

@@ -34,7 +34,9 @@ def dvh_figure(review: Review) -> Figure:
         for role in review.doses:
             axes.plot(review.levels_gy, roi.curves[role], _STYLES[role], color=colours[roi.name])
         if "low" in roi.curves:
-            axes.fill_between(review.levels_gy, roi.curves["low"], roi.curves["high"], color=colours[roi.name], alpha=0.2, lw=0)
+            axes.fill_between(
+                review.levels_gy, roi.curves["low"], roi.curves["high"], color=colours[roi.name], alpha=0.2, lw=0
+            )
     handles = [Line2D([], [], color=colour, lw=3) for colour in colours.values()]
     roles = list(review.doses) if len(review.doses) > 1 else []
     handles += [Line2D([], [], color="black", linestyle=_STYLES[role]) for role in roles]
@@ -62,7 +64,9 @@ def wash_figure(review: Review) -> Figure:
     z, y, x = box.high_mm - box.low_mm
     ratios = [x / y, x / z, y / z]
     figure = Figure(figsize=(10.5, len(rows) * (9.3 / sum(ratios) + 0.15) + 0.3), layout="constrained")
-    for panels, (title, washes) in zip(figure.subplots(len(rows), 3, squeeze=False, width_ratios=ratios), rows.items(), strict=True):
+    for panels, (title, washes) in zip(
+        figure.subplots(len(rows), 3, squeeze=False, width_ratios=ratios), rows.items(), strict=True
+    ):
         limits, colour_map = ((0.0, top), "turbo") if title in review.doses else ((-top / 4, top / 4), "bwr")
         for axes, name, plane, wash in zip(panels, PLANES, planes, washes, strict=True):
             image = draw_slice(axes, plane, anatomy.ct, wash, limits, outlines, colour_map)

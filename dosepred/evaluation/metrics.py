@@ -34,8 +34,12 @@ class Metric:
             if letter == "d" and unit in (None, "gy") and (at_unit == "cc" or (at_unit in ("", "%") and at <= 100)):
                 return cls(name, "D", at, at_unit or "%")
             if letter == "v" and at_unit != "cc" and unit != "gy":
-                return cls(name, "V", at / 100 if at_unit == "cgy" else at, "%" if at_unit == "%" else "Gy", unit or "%")
-        raise UsageError(f"'{name}' is not a metric. Examples: Dmean, Dmin, Dmax, D95, D0.03cc, V20Gy, V95%, V20Gy[cc].")
+                return cls(
+                    name, "V", at / 100 if at_unit == "cgy" else at, "%" if at_unit == "%" else "Gy", unit or "%"
+                )
+        raise UsageError(
+            f"'{name}' is not a metric. Examples: Dmean, Dmin, Dmax, D95, D0.03cc, V20Gy, V95%, V20Gy[cc]."
+        )
 
     def of(self, dvh: Dvh, prescription_gy: float | None = None) -> float | None:
         """None for the dose to more cc than the ROI has."""

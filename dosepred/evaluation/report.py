@@ -32,7 +32,9 @@ def write_review_report(path: Path, review: Review, provenance: Mapping[str, str
     )
 
 
-def write_cohort_report(path: Path, cohort: Mapping[str, Scores], failed: Sequence[str], provenance: Mapping[str, str]) -> None:
+def write_cohort_report(
+    path: Path, cohort: Mapping[str, Scores], failed: Sequence[str], provenance: Mapping[str, str]
+) -> None:
     estimates = summarise(list(cohort.values()))
     values = {name: [v for scores in cohort.values() if (v := getattr(scores, name)) is not None] for name in estimates}
     _write(
@@ -43,7 +45,8 @@ def write_cohort_report(path: Path, cohort: Mapping[str, Scores], failed: Sequen
         estimates=estimates,
         distributions=distributions_figure({TITLES[name]: found for name, found in values.items()}),
         worst=sorted(cohort.items(), key=lambda pair: -(pair[1].dde_gy or 0))[:_WORST],
-        warnings=[f"{name}: {warning}" for name, scores in cohort.items() for warning in scores.warnings] + list(failed),
+        warnings=[f"{name}: {warning}" for name, scores in cohort.items() for warning in scores.warnings]
+        + list(failed),
     )
 
 
@@ -51,7 +54,15 @@ def _write(path: Path, template: str, provenance: Mapping[str, str], **values: o
     def picture(figure: Figure) -> str:
         return "data:image/png;base64," + base64.b64encode(png_bytes(figure)).decode()
 
-    pages = jinja2.Environment(loader=jinja2.PackageLoader("dosepred.evaluation"), autoescape=True, undefined=jinja2.StrictUndefined)
-    pages.filters.update(picture=picture, number=lambda value, digits=2: "–" if value is None else f"{value:.{digits}f}")
+    pages = jinja2.Environment(
+        loader=jinja2.PackageLoader("dosepred.evaluation"), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    pages.filters.update(
+        picture=picture, number=lambda value, digits=2: "–" if value is None else f"{value:.{digits}f}"
+    )
     made = {"Made": f"{datetime.date.today()} by dosepred {VERSION}"}
-    write_text(path, pages.get_template(template).render(signature=SIGNATURE, provenance={**provenance, **made}, **values), signed())
+    write_text(
+        path,
+        pages.get_template(template).render(signature=SIGNATURE, provenance={**provenance, **made}, **values),
+        signed(),
+    )

@@ -77,7 +77,9 @@ class Review:
             "mae_gy": self.mae_gy,
             "scored_rois": self.scored,
             "gamma": self.gamma and {"criteria": str(self.gamma[0]), "pass_percent": self.gamma[1]},
-            "goals": [{"goal": g.goal.text, "rois": g.rois, "source": g.goal.source, **verdicts(g)} for g in self.goals],
+            "goals": [
+                {"goal": g.goal.text, "rois": g.rois, "source": g.goal.source, **verdicts(g)} for g in self.goals
+            ],
             "indices": [{"target": name, **by_dose(found)} for name, found in self.indices.items()],
             "worse_than_predicted": self.worse,
             "warnings": self.warnings,
@@ -98,7 +100,9 @@ def review(
     if goals is None:
         goals = protocol_goals(anatomy.protocol, anatomy.prescription_gy, anatomy.fractions)
     else:
-        notes += [f"Goal '{g.text}' is not checked: no such ROI has contours." for g in goals if not anatomy.resolve(g.roi)]
+        notes += [
+            f"Goal '{g.text}' is not checked: no such ROI has contours." for g in goals if not anatomy.resolve(g.roi)
+        ]
     wanted = [(goal, names) for goal in goals for names in anatomy.resolve(goal.roi)]
     needed = {name for names in (*anatomy.groups().values(), *(names for _, names in wanted)) for name in names}
     levels = np.linspace(0, max(float(np.nanmax(dose.values)) for dose in doses.values()) * 1.02 + 1e-6, _CURVE_POINTS)
@@ -130,10 +134,14 @@ def review(
     pairs, mae, rate = [], None, None
     if PREDICTION in doses:
         reference, predicted = doses[REFERENCE], doses[PREDICTION]
-        if not ((reference.grid.low_mm < predicted.grid.high_mm) & (predicted.grid.low_mm < reference.grid.high_mm)).all():
+        if not (
+            (reference.grid.low_mm < predicted.grid.high_mm) & (predicted.grid.low_mm < reference.grid.high_mm)
+        ).all():
             raise InputError("The two dose grids do not overlap. Check that they are of one patient and one CT.")
         groups = {group: [name for name in names if name in kept] for group, names in anatomy.groups().items()}
-        pairs = [Pair(g, g in anatomy.targets, joined(n, REFERENCE), joined(n, PREDICTION)) for g, n in groups.items() if n]
+        pairs = [
+            Pair(g, g in anatomy.targets, joined(n, REFERENCE), joined(n, PREDICTION)) for g, n in groups.items() if n
+        ]
         mae = mean_absolute_error(reference, predicted, anatomy.body and anatomy.body.mask_on(reference.grid))
         rate = gamma and (gamma, gamma_pass_percent(reference, predicted, gamma))
     sde, dde = structure_errors(pairs)
@@ -154,7 +162,9 @@ def review(
         dde_gy=dde,
         mae_gy=mae,
         gamma=rate,
-        worse=tuple(line for pair in pairs if not pair.is_target for line in _worse(pair, anatomy.prescription_gy or levels[-1])),
+        worse=tuple(
+            line for pair in pairs if not pair.is_target for line in _worse(pair, anatomy.prescription_gy or levels[-1])
+        ),
         warnings=tuple(dict.fromkeys(notes)),
     )
 
@@ -174,7 +184,10 @@ def _indices(target: Dvh, dose: Volume, prescription_gy: float | None) -> dict[s
         isodose_cc = int((dose.interpolated(fine).values >= prescription_gy).sum()) * fine.voxel_cc
         covered_cc = float(target.volume_at(prescription_gy))
         conformity = covered_cc**2 / (target.volume_cc * max(isodose_cc, covered_cc, 1e-9))
-    return {"conformity": conformity, "homogeneity": (target.dose_to(2) - target.dose_to(98)) / median if median else None}
+    return {
+        "conformity": conformity,
+        "homogeneity": (target.dose_to(2) - target.dose_to(98)) / median if median else None,
+    }
 
 
 def _worse(organ: Pair, prescription_gy: float) -> list[str]:

@@ -71,7 +71,9 @@ class Grid:
 
     def points_mm(self, flat_indices: np.ndarray) -> np.ndarray:
         """The (n, 3) centres of some voxels, as (x, y, z)."""
-        return np.stack([self.centres_mm(a)[i] for a, i in enumerate(np.unravel_index(flat_indices, self.shape))][::-1], 1)
+        return np.stack(
+            [self.centres_mm(a)[i] for a, i in enumerate(np.unravel_index(flat_indices, self.shape))][::-1], 1
+        )
 
     def within(self, low_mm: ArrayLike, high_mm: ArrayLike) -> "Grid":
         """The part of this grid that a box touches, or the nearest voxels if it touches none."""

@@ -11,6 +11,7 @@ from dosepred.models.inputs import DOSE_SCALE, GATE_CHANNELS, Inputs
 from dosepred.models.recipe import Network
 from dosepred.models.unets import Encoder, UNet, convolution
 
+DOSE_FEATURES = 2
 _LATENT = 6
 
 
@@ -91,10 +92,23 @@ class ModeEncoder(Encoder):
     """E: the logits of each mode, from a scaled dose alone."""
 
     def __init__(self, widths: tuple[int, ...]) -> None:
-        super().__init__(1, widths, 2)
+        super().__init__(DOSE_FEATURES, widths, 2)
 
     def forward(self, images: Tensor) -> Tensor:
-        return super().forward(images.clamp(min=0))
+        return super().forward(dose_features(images))
+
+
+def dose_features(dose: Tensor) -> Tensor:
+    """A scaled dose, and the local contrast of its root in each slice.
+
+    What tells a real dose from a blurred one, or one mode from another, is faint edges far from the target.
+    """
+    root = (dose.clamp(min=0) + 0.05).sqrt()
+    planes = root.flatten(1, 2)
+    contrast = planes - F.avg_pool2d(planes, 3, 1, 1, count_include_pad=False)
+    return torch.cat([dose / DOSE_SCALE, 16 * contrast.view_as(dose)], 1).contiguous(
+        memory_format=torch.channels_last_3d
+    )
 
 
 class _Swin(nn.Module):
@@ -105,7 +119,9 @@ class _Swin(nn.Module):
         try:
             from monai.networks.nets import SwinUNETR
         except ImportError:
-            raise DosepredError("SwinUNETR needs MONAI. Install dosepred with its extra: pip install '.[swin]'") from None
+            raise DosepredError(
+                "SwinUNETR needs MONAI. Install dosepred with its extra: pip install '.[swin]'"
+            ) from None
         self.net = SwinUNETR(in_channels=inputs, out_channels=features, feature_size=12 * max(1, features // 12))
 
     def forward(self, images: Tensor, gates: Tensor) -> Tensor:

@@ -72,7 +72,9 @@ def _tiled(model: Model, inputs: Inputs) -> Tensor:
 
 
 def _on_whole_body(added: Volume, grid: Grid) -> np.ndarray:
-    inner = grid.within(added.grid.low_mm + np.array(grid.spacing_mm) / 2, added.grid.high_mm - np.array(grid.spacing_mm) / 2)
+    inner = grid.within(
+        added.grid.low_mm + np.array(grid.spacing_mm) / 2, added.grid.high_mm - np.array(grid.spacing_mm) / 2
+    )
     slab = Grid((inner.shape[0], *grid.shape[1:]), grid.spacing_mm, (inner.origin_mm[0], *grid.origin_mm[1:]))
     index = np.rint((grid.centres_mm(0) - slab.origin_mm[0]) / grid.spacing_mm[0]).astype(int)
     nearest = index.clip(0, slab.shape[0] - 1)

@@ -75,7 +75,12 @@ class Inputs:
 
 
 def image_channels(network: Network, organs: Sequence[str]) -> tuple[str, ...]:
-    return (*ANATOMY, *organs, *("angle_plate", "beam_plate") * network.conditions, *("dose_plate",) * network.dose_plate)
+    return (
+        *ANATOMY,
+        *organs,
+        *("angle_plate", "beam_plate") * network.conditions,
+        *("dose_plate",) * network.dose_plate,
+    )
 
 
 def mode_index(mode: Mode | None) -> int:
@@ -93,7 +98,9 @@ def window(case: Case, network: Network, also: Grid | None = None) -> Grid:
     return Grid.covering(low, high, network.spacing_mm, case.target_centre_mm()[::-1])
 
 
-def stacked_channels(case: Case, plates: Plates, beams: Sequence[Beam], network: Network, grid: Grid, neutral: bool) -> np.ndarray:
+def stacked_channels(
+    case: Case, plates: Plates, beams: Sequence[Beam], network: Network, grid: Grid, neutral: bool
+) -> np.ndarray:
     """The anatomy, the three plates of `beams` and the neutral dose plate. What is not needed is zero."""
     organs = {organ.name: organ.mask for organ in case.organs}
     beams = beams if network.conditions else ()

@@ -54,7 +54,9 @@ class Model:
 
 def read_description(folder: Path) -> Description:
     if not (folder / DESCRIPTION).is_file():
-        raise InputError(f"{folder} is not a model: it has no {DESCRIPTION}. Give a folder made by `train`, or physics.")
+        raise InputError(
+            f"{folder} is not a model: it has no {DESCRIPTION}. Give a folder made by `train`, or physics."
+        )
     return read_versioned(folder / DESCRIPTION, Description, FORMAT)
 
 

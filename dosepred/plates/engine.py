@@ -54,7 +54,9 @@ class _Fan:
 class _Part:
     """One component of the dose, for every field."""
 
-    def __init__(self, component: Component, density: Volume, views: Sequence[View], beamlets: Sequence[Lattice]) -> None:
+    def __init__(
+        self, component: Component, density: Volume, views: Sequence[View], beamlets: Sequence[Lattice]
+    ) -> None:
         self.component = component
         if component.is_smooth:
             density = density.averaged(density.grid.respaced(_COARSE_MM))

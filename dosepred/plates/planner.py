@@ -79,7 +79,12 @@ class Planner:
         """As a share of the highest prescription, which covers 95% of the targets that have it."""
         case = self._case
         dose = self._engine.dose(self.fluence(priorities or Priorities()), case.body.values > 0)
-        masks = [m for target, level in zip(case.targets, case.levels(), strict=True) if level == 1 for m in target.dense_masks()]
+        masks = [
+            m
+            for target, level in zip(case.targets, case.levels(), strict=True)
+            if level == 1
+            for m in target.dense_masks()
+        ]
         in_body = [Volume(m.grid, m.values * (case.body.interpolated(m.grid).values > 0.5)) for m in masks]
         covered = Dvh.of(dose, in_body).dose_to(COVERAGE_PERCENT)
         if not covered > 0.2:
@@ -91,7 +96,9 @@ class Planner:
         terms = [self._terms(group, priorities) for group in self.probes]
         floor, under, ceiling, over, linear = as_tensor(np.concatenate(terms, axis=1), self._device)
         aperture, is_target = self._apertures, floor > 0
-        wanted = aperture * as_tensor(np.resize(priorities.field_weights or 1.0, len(aperture)), self._device)[:, None, None]
+        wanted = (
+            aperture * as_tensor(np.resize(priorities.field_weights or 1.0, len(aperture)), self._device)[:, None, None]
+        )
         open_dose = self.forward(wanted)
         unit = float(floor[is_target].mean() / open_dose[is_target].mean())
         wanted = wanted * unit
@@ -99,7 +106,7 @@ class Planner:
         smoothness = priorities.smoothness * per_beamlet * (5.0 / self._pitch_mm) ** 2
         evenness, balance = priorities.evenness * per_beamlet, priorities.balance * per_beamlet
         open_beamlets = aperture.sum((1, 2), keepdim=True)
-        curvature = self._transpose(torch.maximum(under, over) * self.forward(aperture)) 
+        curvature = self._transpose(torch.maximum(under, over) * self.forward(aperture))
         step = aperture / (curvature + 8 * smoothness + evenness + balance)
 
         fluence = ahead = wanted
@@ -158,7 +165,9 @@ class Planner:
             if group.role == "target"
         }
         factors = [np.clip(met[0] / max(met[i], 1e-3), 0.97, 1.03) if i in met else 1.0 for i in range(len(counts))]
-        own = np.concatenate([g.level <= levels[g.name] * 1.001 if g.role == "target" else g.level * 0 for g in self.probes])
+        own = np.concatenate(
+            [g.level <= levels[g.name] * 1.001 if g.role == "target" else g.level * 0 for g in self.probes]
+        )
         scale = as_tensor(np.where(own, np.repeat(factors, counts), 1), self._device)
         return floor * scale, ceiling * scale
 

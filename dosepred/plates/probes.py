@@ -48,14 +48,20 @@ def place_probes(case: Case, reached: Grid, density: float = 1.0) -> list[Probes
     for target, level in zip(case.targets, case.levels(), strict=True):
         (mask,) = target.dense_masks()
         inside = Volume(mask.grid, mask.values * (case.body.interpolated(mask.grid).values > 0.25))
-        found = draw("target", target.name, inside, max(_TARGET_POINTS * mask.volume_cc() / total_cc, _LEAST_TARGET_POINTS))
-        groups.append(Probes("target", target.name, found.points_mm, np.maximum(found.level, level), *[found.volume_cc] * 2))
+        found = draw(
+            "target", target.name, inside, max(_TARGET_POINTS * mask.volume_cc() / total_cc, _LEAST_TARGET_POINTS)
+        )
+        groups.append(
+            Probes("target", target.name, found.points_mm, np.maximum(found.level, level), *[found.volume_cc] * 2)
+        )
     groups.append(draw("near", "", Volume(reached, normal.values * is_near), _NEAR_POINTS))
     groups.append(draw("far", "", Volume(reached, normal.values * ~is_near), _FAR_POINTS))
     for organ in case.organs:
         mask = Volume(organ.mask.grid, organ.mask.values * normal.interpolated(organ.mask.grid).values)
         found = draw("organ", organ.name, mask, _ORGAN_POINTS * np.clip(mask.volume_cc() / 100, 1, 4))
-        groups.append(Probes("organ", organ.name, found.points_mm, found.level, found.volume_cc, organ.mask.volume_cc()))
+        groups.append(
+            Probes("organ", organ.name, found.points_mm, found.level, found.volume_cc, organ.mask.volume_cc())
+        )
     return [group for group in groups if len(group.points_mm)]
 
 

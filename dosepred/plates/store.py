@@ -49,12 +49,16 @@ class Plates:
     def angle(self, beams: Sequence[Beam]) -> Volume:
         grid = self._case.grid
         plane = Grid((1, *grid.shape[1:]), grid.spacing_mm, grid.origin_mm)
-        return Volume(grid, np.broadcast_to(self._get("angle", beams, lambda: angle_plate(beams, plane)).values, grid.shape))
+        return Volume(
+            grid, np.broadcast_to(self._get("angle", beams, lambda: angle_plate(beams, plane)).values, grid.shape)
+        )
 
     def beam(self, beams: Sequence[Beam]) -> Volume:
         """On the box that the beams touch."""
         case = self._case
-        return self._get("beam", beams, lambda: beam_plate(beams, case.target_mask(), case.grid, self._device).trimmed())
+        return self._get(
+            "beam", beams, lambda: beam_plate(beams, case.target_mask(), case.grid, self._device).trimmed()
+        )
 
     def dose(self, beams: Sequence[Beam]) -> Volume:
         """As a share of the highest prescription."""

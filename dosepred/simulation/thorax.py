@@ -51,7 +51,9 @@ def simulate_thorax(random: np.random.Generator, course: str) -> Thorax:
     spine_x, spine_y = between(-5, 5) * np.sin(z / 90), deep - 30 + between(0, 10) * np.cos(z / 80)
     vertebrae = tube(spine_x, spine_y, 19, -200, 200)
     cord = tube(spine_x, spine_y + 22, between(4.5, 6.5), -200, 200)
-    heart = blob((between(10, 30), -deep * 0.35, between(-60, -35)), (between(50, 66), between(40, 52), between(42, 54)))
+    heart = blob(
+        (between(10, 30), -deep * 0.35, between(-60, -35)), (between(50, 66), between(40, 52), between(42, 54))
+    )
     carina = between(15, 35)
     fork = (carina - z).clip(0)
     airways = np.maximum(*(tube(s * fork * 0.9, spine_y - 52, 9, carina - 60, 125) for s in (1, -1)))

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from dosepred.errors import DosepredError, UsageError
+from dosepred.errors import DosepredError, UsageError, as_failure
 
 J, R = TypeVar("J"), TypeVar("R")
 
@@ -86,17 +86,6 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def as_failure(error: Exception) -> DosepredError:
-    """Any exception as one of ours."""
-    if isinstance(error, DosepredError):
-        return error
-    if os.environ.get("DOSEPRED_TRACEBACK"):
-        raise error
-    if isinstance(error, OSError) and error.strerror:
-        return DosepredError(f"{error.filename or 'A file could not be written'}: {error.strerror}.")
-    return DosepredError(f"Unexpected {type(error).__name__}: {error}. Set DOSEPRED_TRACEBACK=1 to see where.")
-
-
 def _attempt(work: Callable[[J], R], name: str, job: J) -> Outcome[R]:
     try:
         return Outcome(name, work(job))
@@ -114,7 +103,9 @@ def _cluster(address: str, stack: ExitStack) -> Executor:
     try:
         from distributed import Client
     except ImportError:
-        raise DosepredError("--scheduler needs dask. Install dosepred with its extra: pip install '.[cluster]'") from None
+        raise DosepredError(
+            "--scheduler needs dask. Install dosepred with its extra: pip install '.[cluster]'"
+        ) from None
     try:
         client = stack.enter_context(Client(address, timeout=10, set_as_default=False))
     except (OSError, ValueError):

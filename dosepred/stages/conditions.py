@@ -8,6 +8,7 @@ from dosepred.cases.case import Case
 from dosepred.errors import UsageError
 from dosepred.geometry.beam import MODES, Beam, Mode, mode_of
 from dosepred.geometry.grid import triple
+from dosepred.typed import parse_angles, parse_arcs
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,11 @@ class Conditions:
         if self.is_typed and self.mode not in (None, "arc" if self.arcs else "static"):
             raise UsageError(f"--mode {self.mode} contradicts {'--arcs' if self.arcs else '--angles'}.")
 
+    @classmethod
+    def parse(cls, angles: str | None, arcs: str | None) -> "Conditions":
+        """From text such as `22,56,111` and `181:179`."""
+        return cls(() if angles is None else parse_angles(angles), () if arcs is None else parse_arcs(arcs))
+
     @property
     def is_typed(self) -> bool:
         return bool(self.angles or self.arcs)
@@ -42,6 +48,8 @@ class Conditions:
             isocentre = isocentres.pop() if len(isocentres) == 1 else triple(np.round(case.target_centre_mm(), 1))
             energy = energies.pop() if len(energies) == 1 else 6.0
             paths = [*((float(angle),) for angle in self.angles), *self.arcs]
-            beams = tuple(Beam(path, isocentre, energy_mv=energy, patient_position=case.patient_position) for path in paths)
+            beams = tuple(
+                Beam(path, isocentre, energy_mv=energy, patient_position=case.patient_position) for path in paths
+            )
         mode = self.mode or mode_of(beams)
         return () if self.hide_angles or mode != mode_of(beams) else beams, None if self.hide_mode else mode

@@ -57,7 +57,9 @@ class _Scoring:
     def __call__(self, job: Job) -> Scores:
         patient, options = job
         judge = self.classifier and stamps([self.classifier / CLASSIFIER])
-        key = digest(patient.fingerprint(options), self.predictor.fingerprint(), self.conditions, judge, self.use_possible_dose)
+        key = digest(
+            patient.fingerprint(options), self.predictor.fingerprint(), self.conditions, judge, self.use_possible_dose
+        )
         folder = patient.folder if patient.kind == "case" else None
         if folder and not self.overwrite:
             with suppress(OSError, ValueError):
@@ -94,7 +96,9 @@ def evaluate(paths: Paths = (), options: EvaluateOptions | None = None, batch: B
         if path:
             check_replaceable(path, is_ours)
     predictor = Predictor.checked(options.model, options.device)
-    judge = absolute(options.classifier or predictor.model) if options.classifier or predictor.model != PHYSICS else None
+    judge = (
+        absolute(options.classifier or predictor.model) if options.classifier or predictor.model != PHYSICS else None
+    )
     if judge and not load_classifier(judge, torch.device("cpu")):
         if options.classifier:
             raise InputError(f"{judge} has no mode classifier: it was not trained on both static and arc plans.")
@@ -115,11 +119,19 @@ def _write(outcomes: list[Outcome[Scores]], options: EvaluateOptions, predictor:
         from dosepred.evaluation.report import write_cohort_report
 
         named = {o.name if options.identify else f"No. {n}": o for n, o in numbered}
-        hidden = [name for name, is_hidden in (("angles", options.conditions.hide_angles), ("mode", options.conditions.hide_mode)) if is_hidden]
+        hidden = [
+            name
+            for name, is_hidden in (("angles", options.conditions.hide_angles), ("mode", options.conditions.hide_mode))
+            if is_hidden
+        ]
         provenance = {
             "Model": predictor.name,
             "Hidden conditions": " and ".join(hidden) or "none",
             "Patients": f"{len(outcomes)}" + ("" if options.identify else ", numbered as in the CSV of the same run"),
         }
-        failed = [f"{name} failed" + (f": {o.error}" if options.identify else ".") for name, o in named.items() if o.error]
-        write_cohort_report(options.report, {name: o.result for name, o in named.items() if o.result}, failed, provenance)
+        failed = [
+            f"{name} failed" + (f": {o.error}" if options.identify else ".") for name, o in named.items() if o.error
+        ]
+        write_cohort_report(
+            options.report, {name: o.result for name, o in named.items() if o.result}, failed, provenance
+        )

@@ -58,7 +58,9 @@ def extract(
 ) -> list[Outcome[Extracted]]:
     """Writes a case for each patient, in a folder of `out` that is named after the patient's."""
     batch = batch or Batch()
-    return batch.run(Extraction(absolute(out), nifti, batch.overwrite), with_options(gather(paths, cases=False), options, manifest))
+    return batch.run(
+        Extraction(absolute(out), nifti, batch.overwrite), with_options(gather(paths, cases=False), options, manifest)
+    )
 
 
 def _destination(patient: Patient, out: Path) -> tuple[Path, Manifest | None]:

@@ -64,10 +64,16 @@ class Patient:
             inputs = stamps(self.folder.glob("*.csv"))
         return digest(VERSION, inputs, options, options.protocol and load_protocol(options.protocol))
 
+    def origin(self) -> str:
+        """The same for an export and the case made from it."""
+        return read_manifest(self.folder).source.place if self.kind == "case" else self.place
+
     def check_options(self, options: ExtractOptions) -> None:
         """Options that say how to read DICOM must not pass unused."""
         if self.kind in ("case", "openkbp") and options != ExtractOptions():
-            raise UsageError(f"{self.folder} is not a DICOM export, and the options for one do not apply. Extract it again.")
+            raise UsageError(
+                f"{self.folder} is not a DICOM export, and the options for one do not apply. Extract it again."
+            )
 
     def check(self) -> None:
         if self.refusal:
@@ -77,7 +83,9 @@ class Patient:
 Job = tuple[Patient, ExtractOptions]
 
 
-def with_options(patients: list[Patient], options: ExtractOptions | None, manifest: Path | None) -> list[tuple[str, Job]]:
+def with_options(
+    patients: list[Patient], options: ExtractOptions | None, manifest: Path | None
+) -> list[tuple[str, Job]]:
     """A named job for each patient, with its row of the manifest."""
     options = options or ExtractOptions()
     rows = read_cohort_manifest(manifest, (patient.name for patient in patients), options) if manifest else {}

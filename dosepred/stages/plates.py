@@ -38,9 +38,7 @@ def make_plates(
     return batch.run(work, with_options(gather(paths), options, manifest))
 
 
-def _plate_one(
-    extraction: Extraction, conditions: Conditions, device: str, overwrite: bool, job: Job
-) -> Plated:
+def _plate_one(extraction: Extraction, conditions: Conditions, device: str, overwrite: bool, job: Job) -> Plated:
     patient, options = job
     if patient.kind == "case":
         patient.check_options(options)

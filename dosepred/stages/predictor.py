@@ -57,7 +57,9 @@ class Predictor:
         folder = Path(self.model)
         if self.model == PHYSICS:
             return PHYSICS
-        return digest(read_description(folder), stamps(p for p in (folder / DESCRIPTION, folder / WEIGHTS) if p.exists()))
+        return digest(
+            read_description(folder), stamps(p for p in (folder / DESCRIPTION, folder / WEIGHTS) if p.exists())
+        )
 
     def network(self) -> Model | None:
         return None if self.model == PHYSICS else _loaded(Path(self.model), self.device, self.fingerprint())
@@ -96,7 +98,9 @@ class Predictor:
                 squares += offset**2
             spread = Volume(case.grid, np.sqrt(((squares - total**2 / samples) / (samples - 1)).clip(0)) * scale)
             first = first + total / samples
-        return Prediction(case, Volume(case.grid, (first * scale).astype(np.float32)), beams, mode, tuple(warnings), spread)
+        return Prediction(
+            case, Volume(case.grid, (first * scale).astype(np.float32)), beams, mode, tuple(warnings), spread
+        )
 
 
 @functools.lru_cache(maxsize=2)

@@ -33,7 +33,10 @@ class Simulation:
     demo: bool = False
 
     def run(self) -> Simulated:
-        note, file = f"{SIGNATURE} {VERSION}: simulated patient {self.index} of seed {self.seed}.\n", self.folder / _NOTE
+        note, file = (
+            f"{SIGNATURE} {VERSION}: simulated patient {self.index} of seed {self.seed}.\n",
+            self.folder / _NOTE,
+        )
         if file.exists() and file.read_text(encoding="utf-8") == note and not self.overwrite:
             return Simulated(self.folder, skipped=True)
         if not file.exists() and self.folder.exists() and any(self.folder.iterdir()):

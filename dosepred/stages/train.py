@@ -73,11 +73,15 @@ def train(
     folder, options, batch = absolute(out), options or TrainOptions(), batch or Batch()
     with joined(pick_device(options.device)) as ranks, locked(folder, wait=False) if ranks.is_first else nullcontext():
         earlier = _earlier_run(folder, options, batch.overwrite)
-        start = None if earlier or not options.start_from else store.load_model(absolute(options.start_from), ranks.device)
+        start = (
+            None if earlier or not options.start_from else store.load_model(absolute(options.start_from), ranks.device)
+        )
         source = earlier or (start.description if start else None)
         recipe = _recipe(options, source, is_resumed=bool(earlier))
         if recipe.batch_size % ranks.count:
-            raise UsageError(f"batch_size is {recipe.batch_size}, which {ranks.count} ranks cannot share. Set it in --config.")
+            raise UsageError(
+                f"batch_size is {recipe.batch_size}, which {ranks.count} ranks cannot share. Set it in --config."
+            )
         try:
             protocol, samples, left_out = _prepare(paths, folder, options, recipe, source, ranks, batch)
             training, validation = split_by_patient(samples, recipe.validation_share, recipe.seed)
@@ -126,12 +130,19 @@ def _earlier_run(folder: Path, options: TrainOptions, overwrite: bool) -> store.
 
 
 def _recipe(options: TrainOptions, source: store.Description | None, is_resumed: bool) -> Recipe:
-    typed = {"network": {"backbone": options.backbone}, "steps": options.steps, "minutes": options.minutes, "seed": options.seed}
+    typed = {
+        "network": {"backbone": options.backbone},
+        "steps": options.steps,
+        "minutes": options.minutes,
+        "seed": options.seed,
+    }
     budget = {"steps": None, "minutes": None}
     inherited = source and (source.recipe if is_resumed else source.recipe.model_copy(update=budget))
     recipe = build_recipe(options.config, typed, inherited)
     if is_resumed and inherited and recipe.model_copy(update=budget) != inherited.model_copy(update=budget):
-        raise UsageError("--resume continues a run as it was, and only its budget may change. Use --from for a new recipe.")
+        raise UsageError(
+            "--resume continues a run as it was, and only its budget may change. Use --from for a new recipe."
+        )
     return recipe
 
 
@@ -151,7 +162,9 @@ def _prepare(
         patients[0].check_options(options.extract or ExtractOptions())
     extracted = []
     if raw and ranks.is_first:
-        extracted = batch.run(Extraction(folder / _SCRATCH / "cases"), with_options(raw, options.extract, options.manifest))
+        extracted = batch.run(
+            Extraction(folder / _SCRATCH / "cases"), with_options(raw, options.extract, options.manifest)
+        )
     extracted = ranks.gathered(extracted)
     cases = [(p.name, p.folder) for p in patients if p.kind == "case"]
     cases += [(outcome.name, outcome.result.folder) for outcome in extracted if outcome.result]

@@ -57,7 +57,9 @@ def training_example(samples: Sequence[Sample], number: int, description: Descri
     sample = samples[np.random.default_rng([recipe.seed, 0, epoch]).permutation(len(samples))[place]]
     random = np.random.default_rng([recipe.seed, 1, number])
     example = read_example(sample, description, recipe.augmentation, random)
-    return replace(example, hides_angles=random.random() < recipe.hide_angles, hides_mode=random.random() < recipe.hide_mode)
+    return replace(
+        example, hides_angles=random.random() < recipe.hide_angles, hides_mode=random.random() < recipe.hide_mode
+    )
 
 
 def plain_example(sample: Sample, description: Description) -> Example:
@@ -66,10 +68,17 @@ def plain_example(sample: Sample, description: Description) -> Example:
     return read_example(sample, description, still, np.random.default_rng(0))
 
 
-def read_example(sample: Sample, description: Description, chances: Augmentation, random: np.random.Generator) -> Example:
+def read_example(
+    sample: Sample, description: Description, chances: Augmentation, random: np.random.Generator
+) -> Example:
     values, crop, facts = np.load(sample.path, mmap_mode="r"), np.array(description.crop), sample.facts
     spacing, shape = np.array(facts.spacing_mm), np.array(values.shape[1:])
-    rotates, flips, resizes, roams = random.random(4) < (chances.rotate, chances.flip, chances.resized_crop, chances.roam)
+    rotates, flips, resizes, roams = random.random(4) < (
+        chances.rotate,
+        chances.flip,
+        chances.resized_crop,
+        chances.roam,
+    )
     angle = math.radians(random.uniform(-MAX_ROTATION_DEG, MAX_ROTATION_DEG)) * rotates
     cos, sin = math.cos(angle), math.sin(angle)
     rotation = np.array([[1, 0, 0], [0, cos, -sin], [0, sin, cos]]) * spacing / spacing[:, None]
@@ -87,16 +96,22 @@ def read_example(sample: Sample, description: Description, chances: Augmentation
             order[len(ANATOMY) + i] = len(ANATOMY) + description.protocol.channels.index(organ.mirror)
     part = values[:, low[0] : high[0], low[1] : high[1], low[2] : high[2]][order]
     noise = random.standard_normal(NOISE_SHAPE)
-    return Example(part, matrix, centre - low, facts.target_centre - low, spacing, mode_index(facts.mode), False, False, noise)
+    return Example(
+        part, matrix, centre - low, facts.target_centre - low, spacing, mode_index(facts.mode), False, False, noise
+    )
 
 
 def make_batch(examples: Sequence[Example], crop: Shape, device: torch.device) -> Batch:
     channels, azimuth = map(torch.cat, zip(*(_resampled(example, crop, device) for example in examples), strict=True))
     channels, truth = channels[:, :-TRUTH_CHANNELS], channels[:, -TRUTH_CHANNELS:]
-    mode, hides_angles, hides_mode = torch.tensor([(e.mode, e.hides_angles, e.hides_mode) for e in examples], device=device).T
+    mode, hides_angles, hides_mode = torch.tensor(
+        [(e.mode, e.hides_angles, e.hides_mode) for e in examples], device=device
+    ).T
     noise = as_tensor(np.stack([example.noise for example in examples]), device)
     known = as_inputs(channels, azimuth, mode != NO_MODE, mode, noise)
-    shown = replace(known, has_angles=known.has_angles & (hides_angles == 0), mode=mode.masked_fill(hides_mode > 0, NO_MODE))
+    shown = replace(
+        known, has_angles=known.has_angles & (hides_angles == 0), mode=mode.masked_fill(hides_mode > 0, NO_MODE)
+    )
     weight = (known.body > 0) * (truth[:, 1:2] > 0.99).float()
     rois = torch.cat([truth[:, 2:], known.anatomy[:, len(ANATOMY) :]], 1) * weight
     return Batch(known, shown, truth[:, :1] * DOSE_SCALE * weight, weight, rois)
@@ -105,7 +120,9 @@ def make_batch(examples: Sequence[Example], crop: Shape, device: torch.device) -
 def _resampled(example: Example, crop: Shape, device: torch.device) -> tuple[Tensor, Tensor]:
     """All channels of the crop, and the azimuth around the target in its first slice."""
     values = torch.from_numpy(example.values).to(device, non_blocking=True).float()[None]
-    steps = torch.stack(torch.meshgrid(*(torch.arange(n, device=device) - (n - 1) / 2 for n in crop), indexing="ij"), -1)
+    steps = torch.stack(
+        torch.meshgrid(*(torch.arange(n, device=device) - (n - 1) / 2 for n in crop), indexing="ij"), -1
+    )
     index = steps @ as_tensor(example.matrix.T, device) + as_tensor(example.centre, device)
     unit = (2 * index + 1) / index.new_tensor(values.shape[2:]) - 1
     sampled = F.grid_sample(values, unit.flip(-1)[None], align_corners=False)

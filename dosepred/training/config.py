@@ -12,7 +12,9 @@ DEFAULT_STEPS = 2000
 _PRESETS = Path(__file__).parent / "presets"
 
 
-def build_recipe(config: str | Path | Mapping[str, Any] | None, typed: Mapping[str, Any], start: Recipe | None) -> Recipe:
+def build_recipe(
+    config: str | Path | Mapping[str, Any] | None, typed: Mapping[str, Any], start: Recipe | None
+) -> Recipe:
     """`config` is a TOML file, a preset's name or their content. A budget replaces an earlier one whole."""
     values = start.model_dump() if start else {}
     for layer in (config if isinstance(config, Mapping) else _read(config), typed):

@@ -5,8 +5,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from dosepred.devices import has_bf16
-from dosepred.models.generator import ModeEncoder
-from dosepred.models.inputs import DOSE_SCALE
+from dosepred.models.generator import DOSE_FEATURES, ModeEncoder, dose_features
 from dosepred.models.store import Description
 from dosepred.models.unets import Encoder
 from dosepred.training import losses
@@ -28,7 +27,9 @@ class Game(nn.Module):
         uses_mode = has_modes and recipe.network.conditions and bool(weights.classification or weights.miss_consistency)
         self.generator = description.generator()
         flags = 4 * recipe.network.conditions
-        self.discriminator = Encoder(len(description.channels) + flags + 1, widths, 1) if weights.adversarial else None
+        self.discriminator = (
+            Encoder(len(description.channels) + flags + DOSE_FEATURES, widths, 1) if weights.adversarial else None
+        )
         self.encoder = ModeEncoder(widths) if uses_mode else None
         self.classifier = ModeEncoder(widths) if has_modes and recipe.classifier else None
 
@@ -80,7 +81,7 @@ class Game(nn.Module):
         """What D sees: a dose, and the conditions that G was shown."""
         network = self.recipe.network
         flags = batch.shown.flags().expand(-1, -1, *dose.shape[2:])[:, : 4 * network.conditions]
-        pair = torch.cat([dose * (2 / DOSE_SCALE), batch.shown.images(network), flags], 1)
+        pair = torch.cat([dose_features(dose), batch.shown.images(network), flags], 1)
         return pair.contiguous(memory_format=torch.channels_last_3d)
 
     def _precision(self, device: torch.device) -> torch.autocast:

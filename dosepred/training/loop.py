@@ -53,7 +53,12 @@ class Trainer:
     """Keeps in `folder` the best running average of the generator's weights, the metrics and a checkpoint."""
 
     def __init__(
-        self, description: Description, training: Sequence[Sample], validation: Sequence[Sample], folder: Path, ranks: Ranks
+        self,
+        description: Description,
+        training: Sequence[Sample],
+        validation: Sequence[Sample],
+        folder: Path,
+        ranks: Ranks,
     ) -> None:
         self._description, self._recipe, self._folder, self._ranks = description, description.recipe, folder, ranks
         self._training, self._validation = training, validation
@@ -69,7 +74,9 @@ class Trainer:
         tensors, note = load_tensors(self._folder / CHECKPOINT)
         progress = Progress(**json.loads(note))
         if progress.run != self.progress.run:
-            raise InputError(f"The run in {self._folder} had other cases. Resume it with those, or start anew with --from.")
+            raise InputError(
+                f"The run in {self._folder} had other cases. Resume it with those, or start anew with --from."
+            )
         for name, tensor in self._state().items():
             tensor.copy_(tensors[name])
         self.progress = progress
@@ -78,7 +85,9 @@ class Trainer:
         """Fine-tuning: the generator starts from a model's weights, and all else anew."""
         ours, theirs = self._description, model.description
         if ours.architecture() != theirs.architecture():
-            raise InputError("--from needs the starting model's backbone, widths and inputs. Leave them out of the recipe.")
+            raise InputError(
+                "--from needs the starting model's backbone, widths and inputs. Leave them out of the recipe."
+            )
         for generator in (self.game.generator, self._average):
             generator.load_state_dict(model.generator.state_dict())
 
@@ -116,7 +125,9 @@ class Trainer:
     def _agreed(self, seconds: float, terms: list[Tensor]) -> list[float]:
         """The time and the losses, the same on every rank. Stops them all on a value that is not finite."""
         gradients = torch.nn.utils.get_total_norm([p.grad for p in self.game.parameters() if p.grad is not None])
-        *values, norm = self._ranks.mean(torch.stack([gradients.new_tensor(seconds), *terms, gradients]).detach()).tolist()
+        *values, norm = self._ranks.mean(
+            torch.stack([gradients.new_tensor(seconds), *terms, gradients]).detach()
+        ).tolist()
         if not all(map(math.isfinite, (*values, norm))):
             kept = f"The weights of step {self.progress.best_step} are kept. " if self.progress.best_step else ""
             raise DosepredError(
@@ -158,4 +169,6 @@ class Trainer:
             write_metrics(self._folder, progress.rows)
 
     def _state(self) -> dict[str, Tensor]:
-        return self.game.state_dict(prefix="game.") | self._average.state_dict(prefix="average.") | self._optimiser.state
+        return (
+            self.game.state_dict(prefix="game.") | self._average.state_dict(prefix="average.") | self._optimiser.state
+        )

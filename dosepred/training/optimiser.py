@@ -12,7 +12,9 @@ class Optimiser:
     def __init__(self, module: nn.Module, weight_decay: float) -> None:
         self._parameters, self._weight_decay = dict(module.named_parameters()), weight_decay
         self.state = {f"momentum.{name}": torch.zeros_like(p) for name, p in self._parameters.items()}
-        self.state |= {f"variance.{name}": torch.zeros_like(p) for name, p in self._parameters.items() if not _is_matrix(p)}
+        self.state |= {
+            f"variance.{name}": torch.zeros_like(p) for name, p in self._parameters.items() if not _is_matrix(p)
+        }
 
     @torch.no_grad()
     def step(self, number: int, learning_rate: float) -> None:

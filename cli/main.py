@@ -1,0 +1,58 @@
+"""The program. Commands import the library only when they run, so that `--help` is quick."""
+
+import os
+import sys
+
+import typer
+
+from dosepred.cli import cases, doses, models
+from dosepred.version import VERSION
+
+app = typer.Typer(
+    help="Predicts a radiotherapy plan's 3D dose from a CT, contours and beam angles. For research only.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    doses.demo,
+    cases.inspect,
+    cases.extract,
+    cases.plates,
+    doses.predict,
+    doses.dvh,
+    doses.compare,
+    models.simulate,
+    models.train,
+    models.evaluate,
+):
+    app.command()(command)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"dosepred {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(False, "--version", callback=_print_version, is_eager=True, help="Show the version."),
+) -> None:
+    pass
+
+
+def main() -> None:
+    # Threads that spin while they wait make several runs at once up to ten times slower.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        app(prog_name="dosepred")
+    except Exception as error:
+        from dosepred.cli.output import say_error
+        from dosepred.errors import as_failure
+
+        failure = as_failure(error)
+        say_error(str(failure))
+        sys.exit(failure.exit_code)

@@ -1,0 +1,112 @@
+"""Options that several commands share. A group is a function from its options to one value."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from dosepred.cases.options import ExtractOptions
+from dosepred.cli.output import Cohort
+from dosepred.errors import UsageError
+from dosepred.typed import parse_number, parse_target
+
+
+def option(text: str, metavar: str | None = None, *names: str, panel: str | None = None) -> Any:
+    return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel)
+
+
+def _patient(text: str, metavar: str | None = None) -> Any:
+    return option(text, metavar, panel="The patient")
+
+
+def _beams(text: str, metavar: str | None = None, *names: str) -> Any:
+    return option(text, metavar, *names, panel="The beams")
+
+
+def _cohort(text: str, metavar: str | None = None, *names: str) -> Any:
+    return option(text, metavar, *names, panel="Many patients")
+
+
+Exports = Annotated[list[Path], typer.Argument(help="A patient's folder, or a folder of patients.", metavar="PATH...")]
+Patients = Annotated[
+    list[Path] | None, typer.Argument(help="Cases or exports. Default: ./cases, else here.", metavar="[PATH...]")
+]
+Json = Annotated[bool, option("Print JSON lines.", None, "--json")]
+Device = Annotated[str, option("auto, cpu or cuda.", "DEVICE")]
+Model = Annotated[str | None, option("A model's folder, or physics (the default).", "NAME|DIR")]
+Manifest = Annotated[Path | None, _cohort("Each patient's targets, prescription and so on.", "CSV")]
+Goals = Annotated[Path | None, option("Goals, one on each line, like: Lung V20Gy < 35%", "FILE")]
+Report = Annotated[Path | None, option("Write a self-contained page.", "HTML")]
+Identify = Annotated[bool, option("Name patients and files in the report.", None, "--identify")]
+Angles = Annotated[str | None, _beams("Gantry angles, like 22,56,111.", "DEGREES")]
+Arcs = Annotated[str | None, _beams("Clockwise arcs, like 181:179.", "START:END")]
+Mode = Annotated[Literal["static", "arc"] | None, _beams("The mode, where the angles are unknown.")]
+NoAngles = Annotated[bool, _beams("Do not use the plan's angles.", None, "--no-angles")]
+NoMode = Annotated[bool, _beams("Do not use the plan's mode.", None, "--no-mode")]
+NoPossibleDose = Annotated[bool, option("Do not use an OpenKBP possible-dose mask.", None, "--no-possible-dose")]
+
+
+def patient_options(
+    target: Annotated[list[str] | None, _patient("A target ROI; repeatable. Default: the PTVs.", "NAME[=GY]")] = None,
+    prescription: Annotated[str | None, _patient("The dose of the whole course.", "GY")] = None,
+    fractions: Annotated[int | None, _patient("The number of fractions.", "N")] = None,
+    protocol: Annotated[str | None, _patient("lung, lung-fine, head-neck, general or a file.", "NAME|TOML")] = None,
+    roi: Annotated[list[str] | None, _patient("The ROI of an organ or the body; repeatable.", "CHANNEL=NAME")] = None,
+    structures: Annotated[str | None, _patient("The structure set to use.", "FILE")] = None,
+    plan: Annotated[str | None, _patient("The plan to use.", "FILE|none")] = None,
+    dose: Annotated[str | None, _patient("The reference dose to use.", "FILE|none")] = None,
+) -> ExtractOptions:
+    rois: dict[str, list[str]] = {}
+    for text in roi or ():
+        channel, _, name = (part.strip() for part in text.partition("="))
+        if not name:
+            raise UsageError(f"--roi '{text}' is not CHANNEL=NAME.")
+        rois.setdefault(channel, []).append(name)
+    targets = dict(map(parse_target, target or ()))
+    if len(targets) < len(set(target or ())):
+        raise UsageError("--target gives one ROI two doses.")
+    dose_gy = None if prescription is None else parse_number(prescription, "--prescription", "Gy")
+    return ExtractOptions(protocol, targets, dose_gy, fractions, 0.0, rois, structures, plan, dose)
+
+
+def with_groups(**groups: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Typer sees each group's options in place of the parameter of that name, which gets the group's value."""
+
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        members = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+        @functools.wraps(command)
+        def wrapper(**values: Any) -> Any:
+            made = {name: groups[name](**{key: values.pop(key) for key in keys}) for name, keys in members.items()}
+            return command(**values, **made)
+
+        own = [p for p in inspect.signature(command).parameters.values() if p.name not in groups]
+        parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in own + [p for m in members.values() for p in m.values()]]
+        wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        wrapper.__annotations__ = {p.name: p.annotation for p in parameters}
+        return wrapper
+
+    return decorate
+
+
+@with_groups(about=patient_options)
+def export_options(
+    about: ExtractOptions,
+    ct: Annotated[str | None, _patient("A slice of the CT series to use.", "FILE")] = None,
+    margin: Annotated[str, _patient("Grow the targets by this much.", "MM")] = "0",
+    rasterizer: Annotated[Literal["exact", "rt-utils"], _patient("rt-utils makes masks as the paper did.")] = "exact",
+) -> ExtractOptions:
+    return replace(about, ct=ct, margin_mm=parse_number(margin, "--margin", "mm"), rasterizer=rasterizer)
+
+
+def cohort_options(
+    workers: Annotated[int, _cohort("Patients at a time.", "N")] = 1,
+    scheduler: Annotated[str | None, _cohort("Run on this dask scheduler's cluster.", "ADDRESS")] = None,
+    overwrite: Annotated[bool, _cohort("Make results again, even if they are fresh.", None, "--overwrite")] = False,
+    json: Json = False,
+) -> Cohort:
+    return Cohort(workers, scheduler, overwrite, json)

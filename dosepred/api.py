@@ -1,0 +1,30 @@
+"""The public library: a function for each command, with its options and results."""
+
+from dosepred.cases.case import Case
+from dosepred.cases.options import ExtractOptions
+from dosepred.cases.store import load_case
+from dosepred.errors import DosepredError, InputError, UsageError
+from dosepred.evaluation.gamma import GammaCriteria
+from dosepred.evaluation.review import Review
+from dosepred.geometry.grid import Grid, Volume
+from dosepred.geometry.histogram import Dvh
+from dosepred.stages.batch import Batch, Outcome
+from dosepred.stages.compare import compare
+from dosepred.stages.conditions import Conditions
+from dosepred.stages.demo import demo
+from dosepred.stages.dvh import DvhOptions, dvh
+from dosepred.stages.evaluate import EvaluateOptions, evaluate
+from dosepred.stages.extract import extract
+from dosepred.stages.inspect import inspect
+from dosepred.stages.plates import make_plates
+from dosepred.stages.predict import PredictOptions, predict
+from dosepred.stages.predictor import Prediction, Predictor
+from dosepred.stages.simulate import simulate
+from dosepred.stages.train import TrainOptions, train
+
+__all__ = [
+    "Batch", "Case", "Conditions", "DosepredError", "Dvh", "DvhOptions", "EvaluateOptions", "ExtractOptions",
+    "GammaCriteria", "Grid", "InputError", "Outcome", "PredictOptions", "Prediction", "Predictor", "Review",
+    "TrainOptions", "UsageError", "Volume", "compare", "demo", "dvh", "evaluate", "extract", "inspect", "load_case",
+    "make_plates", "predict", "simulate", "train",
+]  # fmt: skip
