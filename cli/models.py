@@ -58,7 +58,8 @@ def train(
         return
     warn(f"{outcome.name} is left out: {outcome.error}" for outcome in run.left_out)
     say(
-        f"Trained on {run.training_cases} cases, validated on {run.validation_cases}; kept step {run.progress.best_step}."
+        f"Trained on {run.training_cases} cases, validated on {run.validation_cases}. "
+        f"Kept step {run.progress.best_step}."
     )
     if cohort.json:
         left_out = {outcome.name: str(outcome.error) for outcome in run.left_out}

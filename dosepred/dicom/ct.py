@@ -55,7 +55,7 @@ def read_ct(headers: Sequence[Header], preferred_uids: frozenset[str] = frozense
         patient_position = text(open_dataset(first.header.path), "PatientPosition").upper()
     if np.abs(axes[0, :2]).max() > DIRECTION_TOLERANCE or np.ptp(positions[:, :2], axis=0).max() > _DRIFT_MM:
         raise InputError(
-            f"{first.header.path.parent}: the CT's slices are tilted or not axial (gantry tilt). Export an axial series."
+            f"{first.header.path.parent}: the CT's slices are not axial (gantry tilt?). Export an axial series."
         )
     uids = tuple(s.header.uid for s in slices)
     values = np.empty((len(slices), *first.hu.shape), np.int16)

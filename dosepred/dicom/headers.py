@@ -72,7 +72,7 @@ def read_header(path: Path) -> Header | None:
                 return None
             dataset = open_dataset(path)
             if not (kind := _kind(dataset)):
-                if "Modality" not in dataset and not _sop_class(dataset):
+                if "Modality" not in dataset and not _sop_class(dataset).keyword:
                     raise InputError("it is cut off")
                 return None
             header = Header(path, kind)
@@ -99,10 +99,7 @@ def _sop_class(dataset: Dataset) -> uid.UID:
 
 def _kind(dataset: Dataset) -> str:
     sop_class = _sop_class(dataset)
-    if sop_class in _KINDS:
-        kind = _KINDS[sop_class]
-    else:
-        kind = "" if sop_class.keyword else text(dataset, "Modality")
+    kind = _KINDS.get(sop_class, "") if sop_class.keyword else text(dataset, "Modality")
     return kind if kind in _KINDS.values() and "LOCALIZER" not in text(dataset, "ImageType") else ""
 
 

@@ -90,6 +90,8 @@ class RtDose(_Object):
     def __init__(self, origin: Origin, dose_gy: Volume, plan: Dataset, comments: str = "") -> None:
         super().__init__(origin, uid.RTDoseStorage, "RTDOSE")
         self.DoseUnits, self.DoseType, self.DoseSummationType = "GY", "PHYSICAL", "PLAN"
+        if not comments.isascii():
+            self.SpecificCharacterSet = "ISO_IR 192"
         self.DoseComment, self.ImageComments = f"{origin.label}. {RESEARCH_USE}", comments
         self.ReferencedRTPlanSequence = [_reference(plan.SOPClassUID, plan.SOPInstanceUID)]
         (scaling,) = _decimals(max(float(dose_gy.values.max()), 1e-6) / 65_500)

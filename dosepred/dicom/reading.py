@@ -23,7 +23,7 @@ _DEFER_BYTES = 16_384
 def reading(path: Path) -> Iterator[None]:
     """Turns whatever goes wrong with one file into a refusal that names it.
 
-    pydicom parses lazily and fails in many ways. Its messages and warnings can quote patient data, so none is passed on.
+    pydicom parses lazily and fails in many ways. Its messages can quote patient data, so none is passed on.
     """
     with warnings.catch_warnings(action="ignore"):
         try:

@@ -64,7 +64,7 @@ def gamma_pass_percent(reference: Volume, evaluated: Volume, criteria: GammaCrit
         for start in (np.zeros(3), *starts):
             (open_,) = np.nonzero((best > 1) & ((best < _HOPELESS_GAMMA**2) | ~start.any()))
             offset = np.tile(start.astype(np.float32)[:, None], len(open_))
-            for step in _STEPS[: None if not start.any() else 2] + (0.0,):
+            for step in (*(_STEPS[:2] if start.any() else _STEPS), 0.0):
                 dose, slope = field.at(index[:, open_], offset)
                 error, slope = (dose - wanted[open_]) / tolerance[open_], slope / tolerance[open_]
                 best[open_] = np.fmin(best[open_], error**2 + (offset**2).sum(0))

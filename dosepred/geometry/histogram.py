@@ -8,6 +8,8 @@ import numpy as np
 
 from dosepred.geometry.grid import Volume
 
+_QUASI_RANDOM = [int(2**32 / 1.2207440846**power) for power in (1, 2, 3)]  # Roberts' sequence, in 32-bit fractions
+
 
 @dataclass(frozen=True, eq=False)
 class Dvh:
@@ -18,12 +20,7 @@ class Dvh:
 
     @classmethod
     def of(cls, dose_gy: Volume, masks: Sequence[Volume]) -> "Dvh":
-        parts = []
-        for mask in masks:
-            inside = mask.values > 0
-            sample_cc = mask.values[inside].astype(np.float64) * mask.grid.voxel_cc
-            parts.append(cls(dose_gy.interpolated(mask.grid, np.nan).values[inside], sample_cc))
-        return cls.joined(parts)
+        return cls.joined([cls(*_sampled(dose_gy, mask)) for mask in masks])
 
     @classmethod
     def joined(cls, parts: Sequence["Dvh"]) -> "Dvh":
@@ -61,8 +58,35 @@ class Dvh:
 
     @cached_property
     def _sorted(self) -> tuple[np.ndarray, np.ndarray]:
-        """The rising doses, and the volume below each. Sorting dose and index as one integer beats argsort threefold."""
+        """The rising doses, and the volume below each. Dose and index sort as one integer, quicker than argsort."""
         doses = np.fmax(self.sample_gy, 0, dtype=np.float32) + np.float32(0)  # no NaN, and no negative zero
         keys = np.sort(doses.view(np.uint32).astype(np.int64) << 32 | np.arange(len(doses)))
         order = keys & 0xFFFFFFFF
         return doses[order], np.r_[0, self.sample_cc[order].cumsum()]
+
+
+def _sampled(dose_gy: Volume, mask: Volume) -> tuple[np.ndarray, np.ndarray]:
+    """The dose and the cc of each voxel of a mask.
+
+    On a regular lattice, whole planes of samples would share one dose and the DVH would move in steps. So in a mask
+    finer than a millimetre, each sample is taken at a quasi-random place in its voxel.
+    """
+    voxels = np.flatnonzero(mask.values > 0)
+    weights, dose = mask.values.ravel()[voxels], dose_gy.interpolated(mask.grid, np.nan).values
+    samples = dose.ravel()[voxels]
+    if mask.grid.voxel_cc < 0.001:
+        order, room = np.arange(len(voxels)), np.minimum(weights, 1)
+        for axis, irrational in enumerate(_QUASI_RANDOM):
+            if dose.shape[axis] > 1:
+                slope = np.gradient(dose, axis=axis).ravel()[voxels]
+                shift = (order * irrational).astype(np.uint32).astype(np.float32) * 2.0**-32 - 0.5
+                samples += np.where(np.isnan(slope), 0, slope) * shift * room
+        samples = samples.clip(*_range(dose_gy, mask))
+    return samples, weights.astype(np.float64) * mask.grid.voxel_cc
+
+
+def _range(dose_gy: Volume, mask: Volume) -> tuple[float, float]:
+    """Of the dose voxels around a mask, which no sample may leave."""
+    step = np.array(dose_gy.grid.spacing_mm)
+    near = dose_gy.interpolated(dose_gy.grid.within(mask.grid.low_mm - step, mask.grid.high_mm + step)).values
+    return float(np.fmin.reduce(near, axis=None)), float(np.fmax.reduce(near, axis=None))

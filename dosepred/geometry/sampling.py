@@ -5,38 +5,60 @@ import math
 import numpy as np
 
 from dosepred.geometry.grid import Grid, Volume, shape_of, triple
-from dosepred.geometry.raster import plane_coverage
-from dosepred.geometry.roi import Roi
+from dosepred.geometry.raster import area_mm2, plane_coverage
+from dosepred.geometry.roi import SAME_PLANE_MM, Roi
 
-SAMPLES = 400_000  # in the bounding box, unless that would make them coarser than COARSEST_MM
-COARSEST_MM = 2.0
+_SAMPLES_INSIDE, _MOST_IN_BOX = 120_000, 6_000_000
+_COARSEST_MM = 2.5
 
 
 def dense_mask(roi: Roi) -> Volume:
     """Weights on a fine grid that fits the ROI's bounding box. They add up to its volume."""
-    low, high = roi.bounds_mm()
-    extent = np.maximum(high - low, 0.01)
-    step = min((extent.prod() / SAMPLES) ** (1 / 3), COARSEST_MM)
-    shape = np.ceil(extent / step)
-    thickness = min(slab.high_mm - slab.low_mm for slab in roi.slabs)
-    shape[0] = math.ceil(extent[0] / thickness - 1e-3) * math.ceil(thickness / step)
-    grid = Grid(shape_of(shape), triple(extent / shape), triple(low + extent / shape / 2))
-    planes = [plane_coverage(slab, grid) for slab in roi.slabs]
+    z, low, high = np.array([(slab.z_mm, slab.low_mm, slab.high_mm) for slab in roi.slabs]).T
+    areas = np.array([area_mm2(slab) for slab in roi.slabs])
+    grid = _fitted_grid(roi, float(areas @ (high - low)), float(np.median(high - low)))
+    edges = grid.edges_mm(0)
+    start, end = np.maximum(edges[:-1], low[:, None]), np.minimum(edges[1:], high[:, None])
+    layer_mm3 = np.where(end - start > 1e-6, end - start, 0) * _tapered_area((start + end) / 2, z, low, high, areas)
+    shares = layer_mm3 * (areas @ (high - low) / max(layer_mm3.sum(), 1e-12)) / grid.spacing_mm[0]
     weights = np.zeros(grid.shape, np.float32)
-    for plane, share in zip(planes, _layer_shares(roi, np.array([p.sum() for p in planes]), grid), strict=True):
-        touched = np.flatnonzero(share)
-        weights[touched] += share[touched, None, None].astype(np.float32) * plane
+    for slab, area, share in zip(roi.slabs, areas, shares.astype(np.float32), strict=True):
+        if area > 0 and len(layers := np.flatnonzero(share)):
+            layers = slice(layers[0], layers[-1] + 1)
+            weights[layers] += share[layers, None, None] / area * plane_coverage(slab, grid)
     return Volume(grid, weights)
 
 
-def _layer_shares(roi: Roi, areas: np.ndarray, grid: Grid) -> np.ndarray:
-    """How much each slab's contours weigh in each layer of `grid`.
+def _fitted_grid(roi: Roi, volume_mm3: float, thickness_mm: float) -> Grid:
+    low, high = roi.bounds_mm()
+    extent = np.maximum(high - low, 0.01)
+    step = min((volume_mm3 / _SAMPLES_INSIDE) ** (1 / 3), _COARSEST_MM)
+    step = max(step, (extent.prod() / _MOST_IN_BOX) ** (1 / 3))
+    shape = np.ceil(extent / step)
+    shape[0] = round(extent[0] / thickness_mm) * math.ceil(thickness_mm / step - 0.25) or 1
+    return Grid(shape_of(shape), triple(extent / shape), triple(low + extent / shape / 2))
 
-    A slab keeps its volume, but leans towards its larger neighbour: an organ tapers, and does not step.
+
+def _tapered_area(at_mm: np.ndarray, z: np.ndarray, low: np.ndarray, high: np.ndarray, areas: np.ndarray) -> np.ndarray:
+    """Each slab's cross-section at (slab, layer) heights: an organ tapers between its contours, and does not step.
+
+    The area follows a monotone cubic from one contour to the next, and stays level in an end cap.
     """
-    z, low, high = np.array([(slab.z_mm, slab.low_mm, slab.high_mm) for slab in roi.slabs]).T
-    edges = grid.edges_mm(0)
-    start, end = np.maximum(edges[:-1], low[:, None]), np.minimum(edges[1:], high[:, None])
-    shares = (end - start) / grid.spacing_mm[0]
-    shares[shares < 1e-6] = 0
-    return shares
+    result = np.repeat(areas[:, None], at_mm.shape[1], axis=1)
+    for part in np.split(np.arange(len(z)), np.flatnonzero(low[1:] - high[:-1] > SAME_PLANE_MM) + 1):
+        if len(part) > 2:
+            result[part] = _monotone_cubic(z[part], areas[part], at_mm[part].clip(z[part[0]], z[part[-1]]))
+    return result * (areas[:, None] > 0)
+
+
+def _monotone_cubic(x: np.ndarray, y: np.ndarray, at: np.ndarray) -> np.ndarray:
+    """Hermite interpolation with a parabola's slopes, limited so that it never overshoots (Fritsch and Carlson)."""
+    widths = np.diff(x)
+    secants = np.diff(y) / widths
+    before, after = np.r_[secants[0], secants], np.r_[secants, secants[-1]]
+    limit = 3 * np.minimum(np.abs(before), np.abs(after)) * (before * after > 0)
+    slopes = np.sign(after) * (np.gradient(y, x, edge_order=2) * np.sign(after)).clip(0, limit)
+    k = np.searchsorted(x[1:-1], at)
+    t = (at - x[k]) / widths[k]
+    bend = (1 - t) * (slopes[k] - secants[k]) - t * (slopes[k + 1] - secants[k])
+    return y[k] + widths[k] * t * (secants[k] + (1 - t) * bend)

@@ -7,20 +7,26 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dosepred.errors import DosepredError
-from dosepred.models.inputs import DOSE_SCALE, GATE_CHANNELS, Inputs
+from dosepred.models.inputs import DOSE_SCALE, FLAGS, GATE_CHANNELS, Inputs
 from dosepred.models.recipe import Network
 from dosepred.models.unets import Encoder, UNet, convolution
 
 DOSE_FEATURES = 2
 _LATENT = 6
+_FLAG_GAIN = 10.0  # a flag has one weight, which must cross the sigmoid within hundreds of steps
 
 
 class Generated(NamedTuple):
-    """`coarse` is a cascade's first dose, and `kl` a PUNet's divergence for each patient."""
+    """The dose is `expected × (1 + streaks)`. `coarse` is a cascade's first dose, and `kl` a PUNet's divergence."""
 
-    dose: Tensor
+    expected: Tensor
+    streaks: Tensor
     coarse: Tensor | None = None
     kl: Tensor | None = None
+
+    @property
+    def dose(self) -> Tensor:
+        return self.expected * (1 + self.streaks)
 
 
 class Generator(nn.Module):
@@ -43,6 +49,7 @@ class Generator(nn.Module):
             self.prior, self.posterior = (Encoder(channels + extra, widths, 2 * _LATENT) for extra in (0, 1))
             self.combine = convolution(features + _LATENT, features, 1)
         self.head = convolution(features, 1, 1, gain=0.05)
+        self.streak_head = _StreakDepth(features) if network.conditions else None
 
     @property
     def is_local(self) -> bool:
@@ -56,7 +63,7 @@ class Generator(nn.Module):
     def forward(self, inputs: Inputs, reference: Tensor | None = None) -> Generated:
         images, gates = inputs.images(self.network), inputs.gates()
         size = images.shape[2:]
-        images, gates = _padded(images, self.size_multiple), _padded(gates, self.size_multiple, 2)
+        images = _padded(images, self.size_multiple)
         features = self.body(images, gates if self.network.conditions else gates[:, :0])
 
         def dose_from(head: nn.Module, features: Tensor) -> Tensor:
@@ -71,7 +78,12 @@ class Generator(nn.Module):
             latent, kl = self._latent(images, inputs.noise, reference)
             latent = latent[..., None, None, None].expand(-1, -1, *features.shape[2:])
             features = F.silu(self.combine(torch.cat([features, latent], 1)))
-        return Generated(dose_from(self.head, features), coarse, kl)
+        streaks = images.new_zeros(())
+        if self.streak_head:
+            streaks = (
+                self.streak_head(features, inputs.flags())[..., : size[0], : size[1], : size[2]] * inputs.streaks()
+            )
+        return Generated(dose_from(self.head, features), streaks, coarse, kl)
 
     def _latent(self, images: Tensor, noise: Tensor, reference: Tensor | None) -> tuple[Tensor, Tensor | None]:
         mean, log_sd = prior = self.prior(images).chunk(2, 1)
@@ -80,7 +92,18 @@ class Generator(nn.Module):
             truth = _padded(reference / DOSE_SCALE, self.size_multiple)
             mean, log_sd = self.posterior(torch.cat([images, truth], 1)).chunk(2, 1)
             kl = gaussian_kl(mean, log_sd, *prior)
-        return mean + log_sd.exp() * noise.flatten(1)[:, :_LATENT], kl
+        return mean + log_sd.exp() * noise[:, :_LATENT], kl
+
+
+class _StreakDepth(nn.Module):
+    """How far, from 0 to 1, the dose at each voxel follows the streaks of the noise."""
+
+    def __init__(self, features: int) -> None:
+        super().__init__()
+        self.local, self.by_flags = convolution(features, 1, 1, gain=0.05), convolution(FLAGS, 1, 1, gain=0.0)
+
+    def forward(self, features: Tensor, flags: Tensor) -> Tensor:
+        return torch.sigmoid(self.local(features).float() + _FLAG_GAIN * self.by_flags(flags).float())
 
 
 def gaussian_kl(mean: Tensor, log_sd: Tensor, prior_mean: Tensor, prior_log_sd: Tensor) -> Tensor:
@@ -122,16 +145,15 @@ class _Swin(nn.Module):
             raise DosepredError(
                 "SwinUNETR needs MONAI. Install dosepred with its extra: pip install '.[swin]'"
             ) from None
-        self.net = SwinUNETR(in_channels=inputs, out_channels=features, feature_size=12 * max(1, features // 12))
+        norm = ("group", {"num_groups": 4})  # its default cannot take the single voxel that a small crop comes down to
+        self.net = SwinUNETR(inputs, features, feature_size=12 * max(1, features // 12), norm_name=norm)
 
     def forward(self, images: Tensor, gates: Tensor) -> Tensor:
         depth, height, width = images.shape[2:]
-        padded = _padded(torch.cat([images, gates.expand(-1, -1, depth, -1, -1)], 1), 32)
-        if max(padded.shape[2:]) == 32:  # its coarsest scale must have more than one voxel
-            padded = F.pad(padded, (0, 32))
+        padded = _padded(torch.cat([images, gates.expand(-1, -1, depth, height, width)], 1), 32)
         return self.net(padded)[..., :depth, :height, :width]
 
 
-def _padded(images: Tensor, multiple: int, axes: int = 3) -> Tensor:
-    padding = [extra for size in images.shape[: -axes - 1 : -1] for extra in (0, -size % multiple)]
+def _padded(images: Tensor, multiple: int) -> Tensor:
+    padding = [extra for size in images.shape[:1:-1] for extra in (0, -size % multiple)]
     return F.pad(images, padding) if any(padding) else images

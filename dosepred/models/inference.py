@@ -13,7 +13,16 @@ from torch import Tensor
 from dosepred.cases.case import Case
 from dosepred.geometry.beam import Beam, Mode
 from dosepred.geometry.grid import Grid, Volume
-from dosepred.models.inputs import DOSE_SCALE, NOISE_SHAPE, Inputs, as_inputs, mode_index, stacked_channels, window
+from dosepred.models.inputs import (
+    DOSE_SCALE,
+    NOISE_SIZE,
+    Inputs,
+    as_inputs,
+    mode_index,
+    stacked_channels,
+    target_radius_mm,
+    window,
+)
 from dosepred.models.store import Model
 from dosepred.plates.store import Plates, default_beams
 from dosepred.plates.view import as_tensor
@@ -31,12 +40,13 @@ def network_doses(
     grid = window(case, network, plates.beam(beams).grid if beams else None)
     channels = as_tensor(stacked_channels(case, plates, beams, network, grid, neutral=False), device)[None]
     x, y, _ = case.target_centre_mm()
-    azimuth = as_tensor(np.arctan2(grid.centres_mm(1)[:, None] - y, grid.centres_mm(2) - x), device)[None, None, None]
+    away_mm = np.stack(np.meshgrid(grid.centres_mm(1) - y, grid.centres_mm(2) - x, indexing="ij"))
+    offset = as_tensor(away_mm / target_radius_mm(case.target_mask().volume_cc()), device)[None, :, None]
     has_angles, modes = (torch.tensor([value], device=device) for value in (bool(beams), mode_index(mode)))
     base = plates.dose(beams or default_beams(case)).values if network.dose_plate else 0.0
     for draw in range(draws):
-        noise = as_tensor(np.random.default_rng(draw).standard_normal((1, *NOISE_SHAPE)), device)
-        inputs = as_inputs(channels, azimuth, has_angles, modes, noise)
+        noise = as_tensor(np.random.default_rng(draw).standard_normal((1, NOISE_SIZE)), device)
+        inputs = as_inputs(channels, offset, has_angles, modes, noise)
         with torch.inference_mode():
             added = _tiled(model, inputs) / DOSE_SCALE - inputs.base_dose()
         dose = base + _on_whole_body(Volume(grid, added[0, 0].cpu().numpy()), case.grid)
@@ -62,7 +72,7 @@ def _tiled(model: Model, inputs: Inputs) -> Tensor:
             anatomy=F.pad(inputs.anatomy[..., z, y, x], padding),
             beams=F.pad(inputs.beams[..., z, y, x], padding),
             neutral=F.pad(inputs.neutral[..., z, y, x], padding),
-            azimuth=F.pad(inputs.azimuth[..., y, x], padding[:4]),
+            offset=F.pad(inputs.offset[..., y, x], padding[:4]),
         )
         a, b, c = (torch.hann_window(n + 2, periodic=False, device=total.device)[1:-1] for n in size)
         weight = a[:, None, None] * b[:, None] * c

@@ -20,9 +20,10 @@ from dosepred.plates.store import Plates, default_beams
 DOSE_SCALE = 4.0
 ANATOMY = ("density", "body", "prescription")
 NO_MODE = -1
-NOISE_CHANNELS, HARMONICS = 4, 9
-NOISE_SHAPE = (NOISE_CHANNELS, 2, HARMONICS)
-GATE_CHANNELS = len(MODES) + 2 + NOISE_CHANNELS
+_GATE_NOISE, _MOST_BANDS = 2, 7
+NOISE_SIZE = _GATE_NOISE + 2 + _MOST_BANDS
+FLAGS = len(MODES) + 2
+GATE_CHANNELS = FLAGS + _GATE_NOISE
 WINDOW_MARGIN_MM = 60.0
 
 
@@ -31,13 +32,14 @@ class Inputs:
     """A batch of (batch, channel, z, y, x) images, with (batch,) conditions.
 
     `beams` holds the angle, beam and dose plates of the true beams; `neutral` is the dose plate of a full arc.
-    `azimuth` is each voxel's angle around the target. A network reads them only through `images` and `gates`.
+    `offset` is the (y, x) way from the target's centre, in target radii, and `noise` is standard normal.
+    A network reads them only through the methods below.
     """
 
     anatomy: Tensor
     beams: Tensor
     neutral: Tensor
-    azimuth: Tensor
+    offset: Tensor
     has_angles: Tensor
     mode: Tensor
     noise: Tensor
@@ -64,14 +66,27 @@ class Inputs:
         return torch.stack(flags, 1).float()[..., None, None, None]
 
     def gates(self) -> Tensor:
-        """The flags and the noise, as (batch, gate, 1, y, x): the same in every slice.
+        """The gate volume of flags and noise, as (batch, gate, 1, 1, 1): it broadcasts to any scale."""
+        return torch.cat([self.flags(), self.noise[:, :_GATE_NOISE, None, None, None]], 1)
 
-        The noise is a random Fourier series in the azimuth. Like a beam, it is constant along rays from the target.
+    def streaks(self) -> Tensor:
+        """Noise with the grain of beams: 3 to 7 bands as wide as the target, at random angles around it.
+
+        It is relative to its mean over all angles, so it averages zero. Known angles leave nothing to draw.
         """
-        phase = self.azimuth * torch.arange(HARMONICS, device=self.noise.device).view(1, -1, 1, 1, 1)
-        waves = torch.stack([phase.cos(), phase.sin()], 1)
-        noise = torch.einsum("bcwk,bwkzyx->bczyx", self.noise, waves) / math.sqrt(HARMONICS)
-        return torch.cat([self.flags().expand(-1, -1, *noise.shape[2:]), noise], 1)
+        count, turn, jitter = torch.special.ndtr(self.noise[:, _GATE_NOISE:]).split([1, 1, _MOST_BANDS], 1)
+        count, band = (3 + count * (_MOST_BANDS - 2)).floor(), torch.arange(_MOST_BANDS, device=count.device)
+        angle = (2 * math.pi * (turn + (band + jitter / 2) / count))[..., None, None, None]
+        y, x = self.offset.chunk(2, 1)
+        along, across = x * angle.cos() + y * angle.sin(), x * angle.sin() - y * angle.cos()
+        lit = torch.sigmoid(8 * (1 - across.abs())) * (1 + 0.4 * along.tanh())  # entry is stronger than exit
+        share = (lit * ((band < count) / count)[..., None, None, None]).sum(1, keepdim=True)
+        mean = torch.asin(1 / torch.hypot(x, y).clamp(min=1)) * (2 / math.pi)
+        return (share / mean - 1).clamp(max=4) * (1 - mean**2) * ~_spread(self.has_angles)
+
+
+def target_radius_mm(target_cc: float) -> float:
+    return 10 * (3 * target_cc / 4 / math.pi) ** (1 / 3)
 
 
 def image_channels(network: Network, organs: Sequence[str]) -> tuple[str, ...]:
@@ -121,9 +136,9 @@ def stacked_channels(
     return channels
 
 
-def as_inputs(channels: Tensor, azimuth: Tensor, has_angles: Tensor, mode: Tensor, noise: Tensor) -> Inputs:
+def as_inputs(channels: Tensor, offset: Tensor, has_angles: Tensor, mode: Tensor, noise: Tensor) -> Inputs:
     """From a batch of `stacked_channels`."""
-    return Inputs(channels[:, :-4], channels[:, -4:-1], channels[:, -1:], azimuth, has_angles, mode, noise)
+    return Inputs(channels[:, :-4], channels[:, -4:-1], channels[:, -1:], offset, has_angles, mode, noise)
 
 
 def _spread(flags: Tensor) -> Tensor:

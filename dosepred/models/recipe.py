@@ -27,7 +27,7 @@ class Losses(Record):
 
     reconstruction: Weight = 1.0
     adversarial: Weight = 0.005
-    classification: Weight = 0.01
+    classification: Weight = 0.1
     sdv: Weight = 0.15
     miss_consistency: Weight = 0.05
     kl: Weight = 0.001
@@ -53,7 +53,8 @@ class Recipe(Record):
     steps: int | None = Field(None, ge=1)
     minutes: float | None = Field(None, gt=0)
     batch_size: int = Field(2, ge=1, le=1024)  # over all ranks
-    learning_rate: float = Field(2e-3, gt=0)
+    learning_rate: float = Field(1.5e-3, gt=0)
+    critic_learning_rate: float = Field(4e-4, gt=0)
     weight_decay: Weight = 0.02
     validation_share: float = Field(0.15, ge=0, lt=1)
     validate_every: int = Field(200, ge=1)

@@ -32,7 +32,7 @@ class _Block(nn.Module):
     def forward(self, features: Tensor, gates: Tensor) -> Tensor:
         hidden = self.first(F.silu(features))
         if self.gate:
-            scale, shift = self.gate(F.adaptive_avg_pool3d(gates, (1, *features.shape[3:]))).chunk(2, 1)
+            scale, shift = self.gate(gates).chunk(2, 1)
             hidden = torch.addcmul(shift, hidden, 1 + scale)
         hidden = self.second(F.silu(hidden))
         return features + hidden if self.residual else hidden

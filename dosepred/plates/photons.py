@@ -32,7 +32,7 @@ class Component:
 def primary(depth_mm: Tensor, density: Tensor, energy_mv: float) -> Tensor:
     hardness = energy_mv / 6
     attenuated = torch.exp(depth_mm * (-_ATTENUATION_PER_MM * hardness**-0.45))
-    return attenuated - (1 - _SURFACE_DOSE) * torch.exp(depth_mm * (-_BUILD_UP_PER_MM * hardness**-0.75))
+    return attenuated - (1 - _SURFACE_DOSE) * torch.exp(depth_mm * (-_BUILD_UP_PER_MM / hardness))
 
 
 def scatter(depth_mm: Tensor, density: Tensor, energy_mv: float) -> Tensor:

@@ -44,7 +44,7 @@ def compare(
     options: ExtractOptions | None = None,
     device: str = "auto",
 ) -> Comparison:
-    """The plan's own beams, if any, take part. Fewer failed goals rank first, then less excess, then less organ dose."""
+    """The plan's own beams take part. Fewer failed goals rank first, then less excess, then less organ dose."""
     wanted, predictor = read_goals(goals) if goals else None, Predictor.checked(model, device)
     patient, *others = gather(path)
     if others:

@@ -120,7 +120,7 @@ class _Predicting:
             if not identity:
                 warnings.append("The case has no patient identity, so the dose is anonymous and links to no CT.")
             self._write_dicom(
-                path, prediction, identity, f"Model: {predictor.name}\nBeams: {beams[:2000]}\nRun: {stamp}"
+                path, prediction, identity, f"Model: {predictor.name}\nBeams: {_ascii(beams)[:2000]}\nRun: {stamp}"
             )
         else:
             self._write_array(path, prediction, stamp)
@@ -190,3 +190,8 @@ class _Predicting:
                 write_nifti(volume, file, f"Run: {stamp}")
             elif volume:
                 write_text(file, openkbp.dose_csv(volume), signed(openkbp.CSV_PATTERN))
+
+
+def _ascii(beams: str) -> str:
+    """Some planning systems refuse a file with another character set."""
+    return beams.replace("°", "").replace("→", " to ")

@@ -15,7 +15,16 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dosepred.geometry.grid import Shape
-from dosepred.models.inputs import ANATOMY, DOSE_SCALE, NO_MODE, NOISE_SHAPE, Inputs, as_inputs, mode_index
+from dosepred.models.inputs import (
+    ANATOMY,
+    DOSE_SCALE,
+    NO_MODE,
+    NOISE_SIZE,
+    Inputs,
+    as_inputs,
+    mode_index,
+    target_radius_mm,
+)
 from dosepred.models.recipe import Augmentation
 from dosepred.models.store import Description
 from dosepred.plates.view import as_tensor
@@ -27,13 +36,13 @@ _ZOOM, _SHIFT = 1.15, 0.1  # of the random resized crop; the shift is a share of
 
 @dataclass(frozen=True)
 class Example:
-    """The part of a sample that a crop needs. Voxel `i` of the crop, counted from its centre, is at `centre + matrix @ i`."""
+    """The part of a sample that a crop needs. Voxel `i` from the crop's middle is at `centre + matrix @ i`."""
 
     values: np.ndarray
     matrix: np.ndarray
     centre: np.ndarray
     target_centre: np.ndarray
-    spacing_mm: np.ndarray
+    voxel_in_radii: np.ndarray
     mode: int
     hides_angles: bool
     hides_mode: bool
@@ -42,7 +51,7 @@ class Example:
 
 @dataclass(frozen=True)
 class Batch:
-    """`shown` is `known` with some conditions hidden. `weight` marks where the reference counts; `rois` lie within it."""
+    """`shown` is `known` with some conditions hidden. `weight` and `rois` mark only where the reference is known."""
 
     known: Inputs
     shown: Inputs
@@ -95,20 +104,28 @@ def read_example(
         if flips and organ.mirror:
             order[len(ANATOMY) + i] = len(ANATOMY) + description.protocol.channels.index(organ.mirror)
     part = values[:, low[0] : high[0], low[1] : high[1], low[2] : high[2]][order]
-    noise = random.standard_normal(NOISE_SHAPE)
+    noise = random.standard_normal(NOISE_SIZE)
     return Example(
-        part, matrix, centre - low, facts.target_centre - low, spacing, mode_index(facts.mode), False, False, noise
+        part,
+        matrix,
+        centre - low,
+        facts.target_centre - low,
+        spacing / target_radius_mm(facts.scope.target_cc[0]),
+        mode_index(facts.mode),
+        False,
+        False,
+        noise,
     )
 
 
 def make_batch(examples: Sequence[Example], crop: Shape, device: torch.device) -> Batch:
-    channels, azimuth = map(torch.cat, zip(*(_resampled(example, crop, device) for example in examples), strict=True))
+    channels, offset = map(torch.cat, zip(*(_resampled(example, crop, device) for example in examples), strict=True))
     channels, truth = channels[:, :-TRUTH_CHANNELS], channels[:, -TRUTH_CHANNELS:]
     mode, hides_angles, hides_mode = torch.tensor(
         [(e.mode, e.hides_angles, e.hides_mode) for e in examples], device=device
     ).T
     noise = as_tensor(np.stack([example.noise for example in examples]), device)
-    known = as_inputs(channels, azimuth, mode != NO_MODE, mode, noise)
+    known = as_inputs(channels, offset, mode != NO_MODE, mode, noise)
     shown = replace(
         known, has_angles=known.has_angles & (hides_angles == 0), mode=mode.masked_fill(hides_mode > 0, NO_MODE)
     )
@@ -118,7 +135,7 @@ def make_batch(examples: Sequence[Example], crop: Shape, device: torch.device) -
 
 
 def _resampled(example: Example, crop: Shape, device: torch.device) -> tuple[Tensor, Tensor]:
-    """All channels of the crop, and the azimuth around the target in its first slice."""
+    """All channels of the crop, and the way from the target's centre in its first slice."""
     values = torch.from_numpy(example.values).to(device, non_blocking=True).float()[None]
     steps = torch.stack(
         torch.meshgrid(*(torch.arange(n, device=device) - (n - 1) / 2 for n in crop), indexing="ij"), -1
@@ -127,6 +144,5 @@ def _resampled(example: Example, crop: Shape, device: torch.device) -> tuple[Ten
     unit = (2 * index + 1) / index.new_tensor(values.shape[2:]) - 1
     sampled = F.grid_sample(values, unit.flip(-1)[None], align_corners=False)
     sampled = F.threshold(sampled, 1e-4, 0.0)  # rounding in the weights must not grow the body by a voxel
-    target = np.linalg.solve(example.matrix, example.target_centre - example.centre)
-    offset = (steps[:1] - as_tensor(target, device)) * as_tensor(example.spacing_mm, device)
-    return sampled, torch.atan2(offset[..., 1], offset[..., 2])[None, None]
+    offset = (index[:1] - as_tensor(example.target_centre, device)) * as_tensor(example.voxel_in_radii, device)
+    return sampled, offset[..., 1:].movedim(-1, 0)[None]

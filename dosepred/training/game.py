@@ -1,15 +1,22 @@
 """The networks of the Flexible-Cᵐ GAN, and every loss of one step."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
 from dosepred.devices import has_bf16
-from dosepred.models.generator import DOSE_FEATURES, ModeEncoder, dose_features
+from dosepred.models.generator import DOSE_FEATURES, Generator, ModeEncoder, dose_features
+from dosepred.models.inputs import FLAGS
 from dosepred.models.store import Description
 from dosepred.models.unets import Encoder
 from dosepred.training import losses
 from dosepred.training.batches import Batch
+
+# With hidden angles the reference is one plan of many, and L1 would erase any streak. Voxel losses see them
+# faintly, so that they fade unless a critic wants them.
+_STREAKS_IN_L1 = 0.3
 
 
 class Game(nn.Module):
@@ -26,7 +33,7 @@ class Game(nn.Module):
         has_modes = len(description.scope.modes) > 1
         uses_mode = has_modes and recipe.network.conditions and bool(weights.classification or weights.miss_consistency)
         self.generator = description.generator()
-        flags = 4 * recipe.network.conditions
+        flags = FLAGS * recipe.network.conditions
         self.discriminator = (
             Encoder(len(description.channels) + flags + DOSE_FEATURES, widths, 1) if weights.adversarial else None
         )
@@ -38,19 +45,21 @@ class Game(nn.Module):
         weights, shown, reference = self.recipe.losses, batch.shown, batch.reference
         with self._precision(reference.device):
             generated = self.generator(shown, reference)
-        dose = generated.dose * batch.weight
-        terms = {"reconstruction": losses.reconstruction_loss(reference, dose, batch.weight)}
+        expected, dose = generated.expected * batch.weight, generated.dose * batch.weight
+        softened = expected.lerp(dose, _STREAKS_IN_L1)
+        terms = {"reconstruction": losses.reconstruction_loss(reference, softened, batch.weight)}
         if generated.coarse is not None:
             terms["reconstruction"] += losses.reconstruction_loss(reference, generated.coarse, batch.weight) / 2
         if generated.kl is not None:
             terms["kl"] = generated.kl
         if weights.sdv:
-            terms["sdv"] = losses.sdv_loss(reference, dose, batch.rois)
-        logits = self._mode_logits(dose)
+            terms["sdv"] = losses.sdv_loss(reference, softened, batch.rois)
+        # Left free, the expected dose would fool E with ripples that no beam makes.
+        logits = self._mode_logits(expected.detach() * (1 + generated.streaks))
         if self.encoder and weights.classification:
             terms["classification"] = losses.classification_loss(logits, shown.mode)
         if weights.miss_consistency and self.recipe.network.conditions:
-            terms["miss_consistency"] = self._miss_consistency(batch, dose, logits)
+            terms["miss_consistency"] = self._miss_consistency(batch, softened, logits)
         with self._precision(reference.device):
             if self.discriminator:
                 terms["adversarial"] = losses.adversarial_loss(_frozen(self.discriminator, self._pair(batch, dose)))
@@ -61,6 +70,16 @@ class Game(nn.Module):
                     terms[name] = losses.classification_loss(network(reference), batch.known.mode)
         means = {name: term.mean() for name, term in terms.items()}
         return torch.stack([getattr(weights, name, 1.0) * mean for name, mean in means.items()]).sum(), means
+
+    def validation_loss(self, generator: Generator, batch: Batch, dose: Tensor) -> Tensor:
+        """What picks the best weights: the error of `dose`, and whether the mode still shows with the angles hidden."""
+        weights, known = self.recipe.losses, batch.known
+        loss = losses.reconstruction_loss(batch.reference, dose, batch.weight)
+        loss += weights.sdv * losses.sdv_loss(batch.reference, dose, batch.rois)
+        if self.encoder and weights.classification:
+            hidden = generator(replace(known, has_angles=torch.zeros_like(known.has_angles))).dose
+            loss += weights.classification * losses.classification_loss(self.encoder(hidden), known.mode)
+        return loss
 
     def _miss_consistency(self, batch: Batch, dose: Tensor, logits: Tensor) -> Tensor:
         """The dose with every known condition is the better informed, so it is the one held still."""
@@ -80,7 +99,7 @@ class Game(nn.Module):
     def _pair(self, batch: Batch, dose: Tensor) -> Tensor:
         """What D sees: a dose, and the conditions that G was shown."""
         network = self.recipe.network
-        flags = batch.shown.flags().expand(-1, -1, *dose.shape[2:])[:, : 4 * network.conditions]
+        flags = batch.shown.flags().expand(-1, -1, *dose.shape[2:])[:, : FLAGS * network.conditions]
         pair = torch.cat([dose_features(dose), batch.shown.images(network), flags], 1)
         return pair.contiguous(memory_format=torch.channels_last_3d)
 

@@ -140,7 +140,8 @@ class Trainer:
         progress = self.progress
         schedule = min((progress.step + 1) / _WARM_UP_STEPS, 1.0) * min(1.0, 1.6 * (1 - progress.done(self._recipe)))
         progress.step += 1
-        self._optimiser.step(progress.step, self._recipe.learning_rate * schedule)
+        rates = {True: self._recipe.learning_rate, False: self._recipe.critic_learning_rate}
+        self._optimiser.step(progress.step, lambda name: schedule * rates[name.startswith("generator.")])
         decay = min(_AVERAGE_DECAY, (progress.step - 1) / (progress.step + 19))
         for average, current in zip(self._average.parameters(), self.game.generator.parameters(), strict=True):
             average.lerp_(current.detach(), 1 - decay)
@@ -154,12 +155,13 @@ class Trainer:
             dose, gy = self._average(batch.known).dose.clamp(min=0), sample.facts.scope.prescription_gy[0] / DOSE_SCALE
             sums["validation_mae_gy"] += float(reconstruction_loss(batch.reference, dose, batch.weight)) * gy
             sums["validation_sde_gy2"] += float(sdv_loss(batch.reference, dose, batch.rois)) * gy**2
+            sums["validation_loss"] += float(self.game.validation_loss(self._average, batch, dose))
         parts, steps = ranks.gathered([sums]), progress.totals.pop("steps")
         row = {"step": progress.step, "seconds": progress.seconds} | {k: v / steps for k, v in progress.totals.items()}
         row |= {name: sum(part[name] for part in parts) / len(self._validation) for name in list(parts[0])}
         progress.rows.append(row)
         progress.totals = {}
-        if is_best := (score := row.get("validation_mae_gy", -progress.step)) < progress.best_score:
+        if is_best := (score := row.get("validation_loss", -progress.step)) < progress.best_score:
             progress.best_step, progress.best_score = progress.step, score
         if ranks.is_first:
             if is_best:

@@ -1,5 +1,7 @@
 """Muon for convolution kernels and Adam for the rest, with all state in named tensors."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -17,11 +19,12 @@ class Optimiser:
         }
 
     @torch.no_grad()
-    def step(self, number: int, learning_rate: float) -> None:
-        """`number` counts from 1. The gradients are cleared."""
+    def step(self, number: int, rate_of: Callable[[str], float]) -> None:
+        """`number` counts from 1, and `rate_of` gives a parameter's learning rate. The gradients are cleared."""
         for name, parameter in self._parameters.items():
             if (gradient := parameter.grad) is None:
                 continue
+            learning_rate = rate_of(name)
             momentum = self.state[f"momentum.{name}"].lerp_(gradient, 1 - _MOMENTUM)
             if _is_matrix(parameter):
                 update = orthogonalised(gradient.lerp(momentum, _MOMENTUM).flatten(1)).view(parameter.shape)

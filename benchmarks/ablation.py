@@ -1,0 +1,139 @@
+"""The paper's ablation on simulated patients, at a size that two cores can train.
+
+    python benchmarks/ablation.py -o ablation
+
+It prints the table of docs/ablation.md and draws modes.png. A run that was stopped continues where it was.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tomllib
+from concurrent.futures import ThreadPoolExecutor
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from dosepred.api import Conditions, Predictor, TrainOptions, load_case, train
+from dosepred.evaluation.scores import Scores, summarise
+from dosepred.pictures import draw_slice, plane_through, save_picture
+
+PAPER = {"classifier": False, "network": {"dose_plate": False}}
+PLAIN = PAPER | {
+    "network": {"dose_plate": False, "conditions": False},
+    "losses": {"adversarial": 0, "classification": 0, "sdv": 0, "miss_consistency": 0},
+}
+
+
+def plain(backbone: str) -> dict:
+    return PLAIN | {"network": PLAIN["network"] | {"backbone": backbone}}
+
+
+# The first run also trains the classifier that gives every row its CEL.
+RUNS = {
+    "drunet": ("DRUNet", PLAIN | {"classifier": True}),
+    "gan": ("+ GAN and conditions", PAPER | {"losses": {"sdv": 0, "miss_consistency": 0}}),
+    "sdv": ("+ SDV", PAPER | {"losses": {"miss_consistency": 0}}),
+    "fcgan": ("+ miss-consistency (FCGAN)", PAPER),
+    "still": ("FCGAN without augmentation", PAPER | {"augmentation": {"rotate": 0, "flip": 0, "resized_crop": 0}}),
+    "plate": ("FCGAN with the dose plate", {"classifier": False}),
+    "unet": ("U-Net", plain("unet")),
+    "cascade": ("Cascade U-Net", plain("cascade-unet")),
+    "punet": ("PUNet", plain("punet")),
+    "swin": ("SwinUNETR", plain("swinunetr")),
+}
+COLUMNS = {"sde_gy2": 1, "dde_gy": 2, "mae_gy": 2, "cel": 3}
+
+
+def run(*arguments: object) -> str:
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(
+        command, check=True, stdout=subprocess.PIPE, text=True, env=os.environ | {"OMP_NUM_THREADS": "1"}
+    ).stdout
+
+
+def train_one(out: Path, name: str, steps: int) -> None:
+    small = tomllib.loads((files("dosepred.training") / "presets/small.toml").read_text())
+    config = small | RUNS[name][1] | {"network": small["network"] | RUNS[name][1].get("network", {})}
+    train(out / "training/cases", out / name, TrainOptions(config, steps=steps, resume=True))
+
+
+def scores(out: Path, name: str, hidden: bool) -> list[Scores]:
+    model = name if name == "physics" else out / name
+    command = ("evaluate", out / "held-out/cases", "--model", model, "--classifier", out / "drunet", "--json")
+    lines = run("-m", "dosepred", *command, *["--no-angles"] * hidden).splitlines()
+    return [Scores(**{key: value for key, value in json.loads(line).items() if key in COLUMNS}) for line in lines]
+
+
+def print_tables(results: dict[tuple[str, bool], list[Scores]]) -> None:
+    for hidden in (True, False):
+        print(
+            f"\n| Angles {'hidden' if hidden else 'given'} | SDE (Gy²) | DDE (Gy) | MAE (Gy) | CEL |\n|---|---|---|---|---|"
+        )
+        for name, _ in (key for key in results if key[1] == hidden):
+            found = summarise(results[name, hidden])
+            cells = (f"{found[k].mean:.{n}f} ({found[k].low:.{n}f}–{found[k].high:.{n}f})" for k, n in COLUMNS.items())
+            print(f"| {RUNS[name][0] if name in RUNS else 'The dose plate alone'} | {' | '.join(cells)} |")
+    print("\n| Change in SDE (Gy²), patient by patient | Angles hidden | Angles given |\n|---|---|---|")
+    for before, after in (("gan", "sdv"), ("sdv", "fcgan"), ("fcgan", "still"), ("fcgan", "plate")):
+        pairs = (zip(results[before, hidden], results[after, hidden], strict=True) for hidden in (True, False))
+        changes = (summarise([Scores(sde_gy2=b.sde_gy2 - a.sde_gy2) for a, b in pair])["sde_gy2"] for pair in pairs)
+        print(f"| {RUNS[after][0]} | {' | '.join(f'{c.mean:+.1f} ({c.low:+.1f} to {c.high:+.1f})' for c in changes)} |")
+
+
+def draw_modes(out: Path) -> None:
+    """The first held-out patient with a static plan."""
+    folder = next(f for f in sorted((out / "held-out/cases").iterdir()) if load_case(f).mode == "static")
+    case = load_case(folder)
+    doses = {"Simulated plan": case.reference_gy}
+    for title, name, mode in (
+        ("DRUNet", "drunet", None),
+        ("FCGAN, static", "fcgan", "static"),
+        ("FCGAN, arc", "fcgan", "arc"),
+    ):
+        doses[title] = Predictor(out / name).predict(case, Conditions(mode=mode, hide_angles=True), 0, folder).dose_gy
+    figure, plane = (
+        Figure(figsize=(13, 2.9), layout="constrained"),
+        plane_through(case.grid, case.target_centre_mm(), 0),
+    )
+    for axes, (title, dose) in zip(figure.subplots(1, 4), doses.items(), strict=True):
+        image = draw_slice(
+            axes, plane, case.ct, np.nan_to_num(dose.interpolated(plane).values), (0, case.prescription_gy)
+        )
+        axes.set_title(title)
+    figure.colorbar(image, ax=figure.axes, label="Gy", pad=0.01)
+    save_picture(figure, out / "modes.png")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("-o", "--out", type=Path, default=Path("ablation"))
+    parser.add_argument("--patients", type=int, nargs=2, default=(100, 30), metavar=("TRAINING", "HELD_OUT"))
+    parser.add_argument("--steps", type=int, default=1000)
+    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--only", choices=RUNS, help="train this model on the cohort that is there, and stop")
+    options = parser.parse_args()
+    out, workers = options.out.absolute(), ("--workers", options.workers)
+    if options.only:
+        train_one(out, options.only, options.steps)
+        return
+    for seed, (part, count) in enumerate(zip(("training", "held-out"), options.patients, strict=True), 1):
+        run("-m", "dosepred", "simulate", "-n", count, "--seed", seed, "-o", out / part / "dicom", *workers)
+        run("-m", "dosepred", "extract", out / part / "dicom", "-o", out / part / "cases", "--json", *workers)
+        run("-m", "dosepred", "plates", out / part / "cases", "--json", *workers)
+    keys = [(name, True) for name in (*RUNS, "physics")]
+    keys += [(name, False) for name in ("gan", "sdv", "fcgan", "still", "plate", "physics")]
+    with ThreadPoolExecutor(options.workers) as pool:
+        slowest_first = sorted(RUNS, key=lambda name: name != "swin")
+        list(pool.map(lambda name: run(__file__, "-o", out, "--steps", options.steps, "--only", name), slowest_first))
+        results = dict(zip(keys, pool.map(lambda key: scores(out, *key), keys), strict=True))
+    print_tables(results)
+    draw_modes(out)
+
+
+if __name__ == "__main__":
+    main()
