@@ -71,9 +71,8 @@ def scores(out: Path, name: str, hidden: bool) -> list[Scores]:
 
 def print_tables(results: dict[tuple[str, bool], list[Scores]]) -> None:
     for hidden in (True, False):
-        print(
-            f"\n| Angles {'hidden' if hidden else 'given'} | SDE (Gy²) | DDE (Gy) | MAE (Gy) | CEL |\n|---|---|---|---|---|"
-        )
+        print(f"\n| Angles {'hidden' if hidden else 'given'} | SDE (Gy²) | DDE (Gy) | MAE (Gy) | CEL |")
+        print("|---|---|---|---|---|")
         for name, _ in (key for key in results if key[1] == hidden):
             found = summarise(results[name, hidden])
             cells = (f"{found[k].mean:.{n}f} ({found[k].low:.{n}f}–{found[k].high:.{n}f})" for k, n in COLUMNS.items())

@@ -51,7 +51,8 @@ def test_a_result_is_skipped_only_while_nothing_changes(exports, cli):
     "text",
     [
         "patient,target,prescription\na,PTV,50.4\nb,PTV=70;Lung_L=20,\n",
-        "\ufeffOur cohort\r\n\r\nPatient;Target;Prescription (Gy);\r\n A ;ptv;50,4;\r\n;;;\r\nexports/b/;PTV;70\r\nb;Lung_L;20 Gy\r\n",
+        "\ufeffOur cohort\r\n\r\nPatient;Target;Prescription (Gy);\r\n"
+        " A ;ptv;50,4;\r\n;;;\r\nexports/b/;PTV;70\r\nb;Lung_L;20 Gy\r\n",
     ],
 )
 def test_a_manifest(exports, cli, text):

@@ -227,13 +227,14 @@ def test_the_papers_grids(preset, size_mm):
 
 def test_resume_continues_exactly_after_a_kill(cohort, cli):
     cli(*command(cohort, "whole", 12))
+    options = f"TrainOptions({str(cohort / 'tiny.toml')!r}, steps=12, device='cpu')"
     script = f"""
 import os, signal
 from dosepred.api import TrainOptions, train
 def kill(progress, recipe):
     if progress.step == 7:
         os.kill(os.getpid(), signal.SIGKILL)
-train({str(cohort / "cases")!r}, "killed", TrainOptions({str(cohort / "tiny.toml")!r}, steps=12, device="cpu"), on_step=kill)
+train({str(cohort / "cases")!r}, "killed", {options}, on_step=kill)
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
     assert metrics("killed")[-1]["step"] == 6

@@ -10,7 +10,7 @@ from dosepred.cases.matching import Matches, choose_protocol, match_rois
 from dosepred.cases.options import ExtractOptions
 from dosepred.cases.protocol import Protocol, load_protocol
 from dosepred.cases.targets import choose_targets
-from dosepred.dicom.ct import AIR_HU, Ct, check_complete, read_ct
+from dosepred.dicom.ct import Ct, check_complete, read_ct
 from dosepred.dicom.dose import read_dose, read_dose_info
 from dosepred.dicom.identity import Identity, read_identity
 from dosepred.dicom.links import Chain, Picks, choose_ct, follow_links
@@ -104,8 +104,10 @@ def case_from_dicom(export: Export, options: ExtractOptions, needs_beams: bool =
 
 
 def _centre_mm(rois: Sequence[Roi]) -> tuple[float, ...]:
-    grid = Grid.covering(*np.quantile([corner for roi in rois for corner in roi.bounds_mm()], [0, 1], axis=0), 2.0, 0.0)
-    mask = united([rasterize(roi, grid.respaced(2.0)) for roi in rois], grid)
+    corners = [corner for roi in rois for corner in roi.bounds_mm()]
+    low = np.min(corners, axis=0)
+    grid = Grid.covering(low, np.max(corners, axis=0), 2.0, low + 1.0)
+    mask = united([rasterize(roi, grid) for roi in rois], grid)
     if not mask.values.any():
         raise InputError(f"Target '{rois[0].name}' encloses no volume. Choose another with --target.")
     return tuple(np.round(mask.centroid_mm(), 1))
@@ -113,12 +115,11 @@ def _centre_mm(rois: Sequence[Roi]) -> tuple[float, ...]:
 
 def _anatomy(ct: Ct, outline: Roi | None, protocol: Protocol, anchor_mm: Sequence[float]) -> tuple[Volume, Volume]:
     """The CT and the body, on the protocol's grid cropped to the body."""
-    half = np.array(protocol.spacing_mm) / 2
-    grid = Grid.covering(ct.hu.grid.low_mm + half, ct.hu.grid.high_mm - half, protocol.spacing_mm, anchor_mm[::-1])
+    grid = Grid.covering(ct.hu.grid.low_mm, ct.hu.grid.high_mm, protocol.spacing_mm, anchor_mm[::-1])
     grid = grid.within(*outline.bounds_mm()) if outline else grid
     if np.prod(grid.shape) > MAX_CASE_VOXELS:
         raise InputError(f"The patient covers {grid.shape} voxels, over the limit of {MAX_CASE_VOXELS:,}. Crop the CT.")
-    hu = ct.hu.averaged(grid, AIR_HU)
+    hu = ct.hu.averaged(grid, outside=None)
     if outline:
         body = rasterize(outline, grid)
     else:

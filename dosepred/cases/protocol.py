@@ -22,7 +22,7 @@ class Organ(Record):
     aliases: tuple[str, ...] = ()
     paired: bool = False  # a left and a right ROI are united
     mirror: str = ""  # the channel that this one becomes in a left-right flip
-    sparing: float = Field(1.0, ge=0, le=100)  # how hard the dose plate spares it
+    sparing: float = Field(default=1.0, ge=0, le=100)  # how hard the dose plate spares it
 
 
 class GoalSet(Record):

@@ -29,7 +29,7 @@ def choose_targets(
         check_prescription(dose)
     typed = {find_roi(rois, name): dose for name, dose in named.items()} or dict.fromkeys(_ptvs(rois))
     open_targets = [roi for roi, dose in typed.items() if dose is None]
-    doses, warnings = dict(typed), []
+    doses, warnings = dict(typed), list[str]()
     if open_targets:
         found, warnings = _doses(open_targets, rois, bool(named), len(typed) == 1, prescription_gy, planned)
         doses.update(found)

@@ -55,7 +55,7 @@ class _Object(SOPClass):
         )
         self.OperatorsName = self.PositionReferenceIndicator = ""
         with warnings.catch_warnings(action="ignore"):  # they would quote the patient's name
-            self.update({keyword: value for keyword, value in attributes.items() if value})
+            self.update(_item(**{keyword: value for keyword, value in attributes.items() if value}))
 
     def write(self, path: Path) -> None:
         with warnings.catch_warnings(action="ignore"):
@@ -77,8 +77,8 @@ class _Object(SOPClass):
 class CtSlice(_Object):
     def __init__(self, origin: Origin, hu: Volume, index: int, patient_position: str) -> None:
         super().__init__(origin, uid.CTImageStorage, "CT", origin.identity.ct_series_uid, index + 1)
-        z_mm, self.SOPInstanceUID = origin.identity.ct_slices[index]
-        self.file_meta.MediaStorageSOPInstanceUID = self.SOPInstanceUID
+        z_mm, instance = origin.identity.ct_slices[index]
+        self.file_meta.MediaStorageSOPInstanceUID = self.SOPInstanceUID = uid.UID(instance)
         self.ImageType, self.PatientPosition = ["DERIVED", "SECONDARY", "AXIAL"], patient_position
         self.BodyPartExamined = "CHEST"
         self.KVP = self.AcquisitionNumber = None
@@ -248,7 +248,8 @@ def _beam_item(number: int, beam: Beam) -> Dataset:
 
 def _item(**values: Any) -> Dataset:
     item = Dataset()
-    item.update(values)
+    for keyword, value in values.items():
+        setattr(item, keyword, value)
     return item
 
 

@@ -1,6 +1,7 @@
 """The pictures of a review and of a cohort."""
 
 from collections.abc import Mapping, Sequence
+from typing import Literal
 
 import numpy as np
 from matplotlib import colormaps
@@ -12,7 +13,7 @@ from dosepred.evaluation.review import PREDICTION, REFERENCE, Review
 from dosepred.geometry.grid import Volume
 from dosepred.pictures import PLANES, draw_slice, plane_through
 
-_STYLES = {REFERENCE: "-", PREDICTION: "--"}
+_STYLES: dict[str, Literal["-", "--"]] = {REFERENCE: "-", PREDICTION: "--"}
 _MOST_CURVES = 18
 
 
@@ -56,6 +57,7 @@ def wash_figure(review: Review) -> Figure:
     colours, scored = roi_colours(review), {name for names in anatomy.groups().values() for name in names}
     shown = [r for r in anatomy.regions if r.name in colours and (r.name in scored or not scored)]
     coarse = box.respaced(np.minimum(box.spacing_mm, 2.0))
+    colours |= dict.fromkeys(anatomy.targets, "white")
     outlines = [(region.mask_on(coarse).trimmed(), colours[region.name]) for region in shown]
 
     rows = {role: [dose.interpolated(p, np.nan).values for p in planes] for role, dose in review.doses.items()}
@@ -67,7 +69,7 @@ def wash_figure(review: Review) -> Figure:
     for panels, (title, washes) in zip(
         figure.subplots(len(rows), 3, squeeze=False, width_ratios=ratios), rows.items(), strict=True
     ):
-        limits, colour_map = ((0.0, top), "turbo") if title in review.doses else ((-top / 4, top / 4), "bwr")
+        limits, colour_map = ((0.0, top), "turbo") if title in review.doses else ((-top / 4, top / 4), "berlin")
         for axes, name, plane, wash in zip(panels, PLANES, planes, washes, strict=True):
             image = draw_slice(axes, plane, anatomy.ct, wash, limits, outlines, colour_map)
             axes.set_title(name if title == REFERENCE else "")

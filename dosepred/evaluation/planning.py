@@ -51,6 +51,7 @@ def isodose_rois(
     planes = [
         dose_gy.interpolated(Grid((1, *grid.shape[1:]), grid.spacing_mm, (z, *grid.origin_mm[1:])))
         for z in slices_mm or grid.centres_mm(0).tolist()
+        if percents
     ]
     rois = []
     for percent in percents:

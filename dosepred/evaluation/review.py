@@ -142,8 +142,8 @@ def review(
         pairs = [
             Pair(g, g in anatomy.targets, joined(n, REFERENCE), joined(n, PREDICTION)) for g, n in groups.items() if n
         ]
-        mae = mean_absolute_error(reference, predicted, anatomy.body and anatomy.body.mask_on(reference.grid))
-        rate = gamma and (gamma, gamma_pass_percent(reference, predicted, gamma))
+        mae = mean_absolute_error(reference, predicted, anatomy.body.mask_on(reference.grid) if anatomy.body else None)
+        rate = (gamma, gamma_pass_percent(reference, predicted, gamma)) if gamma else None
     sde, dde = structure_errors(pairs)
     return Review(
         anatomy=anatomy,

@@ -98,8 +98,8 @@ class Volume:
         """Trilinear interpolation. Border voxels hold their value to their outer face."""
         return self._resampled(grid, outside, (1.0, 1.0, 1.0))
 
-    def averaged(self, grid: Grid, outside: float = 0.0) -> "Volume":
-        """As `interpolated`, but a larger voxel takes the mean of all that it covers."""
+    def averaged(self, grid: Grid, outside: float | None = 0.0) -> "Volume":
+        """As `interpolated`, but a larger voxel takes the mean of all that it covers. None extends the border."""
         return self._resampled(grid, outside, triple(np.maximum(np.divide(grid.spacing_mm, self.grid.spacing_mm), 1)))
 
     def trimmed(self) -> "Volume":
@@ -119,16 +119,17 @@ class Volume:
         profiles = [self.values.sum(axis=others, dtype=np.float64) for others in ((1, 2), (0, 2), (0, 1))]
         return triple([np.average(self.grid.centres_mm(a), weights=profiles[a]) for a in (2, 1, 0)])
 
-    def _resampled(self, grid: Grid, outside: float, widths: Triple) -> "Volume":
+    def _resampled(self, grid: Grid, outside: float | None, widths: Triple) -> "Volume":
         if grid == self.grid:
             return Volume(grid, self.values.astype(np.float32, copy=False))
         inside, taps = [], []
         for axis, size in enumerate(self.grid.shape):
             index = (grid.centres_mm(axis) - self.grid.origin_mm[axis]) / self.grid.spacing_mm[axis]
-            first, stop = np.searchsorted(index, [-0.5 - ALIGNED_VOXELS, size - 0.5 + ALIGNED_VOXELS])
+            reach = np.inf if outside is None else 0.5 + ALIGNED_VOXELS
+            first, stop = np.searchsorted(index, [-reach, size - 1 + reach])
             inside.append(slice(first, stop))
             taps.append(axis_taps(index[first:stop], size, widths[axis]))
-        result = np.full(grid.shape, outside, np.float32)
+        result = np.full(grid.shape, outside or 0.0, np.float32)
         window = result[tuple(inside)]
         if window.size:
             (z, z_weights), (y, y_weights), (x, x_weights) = taps
@@ -156,10 +157,11 @@ def axis_taps(index: np.ndarray, size: int, width: float = 1.0) -> tuple[np.ndar
 
 def apply_taps(values: np.ndarray, axis: int, sources: np.ndarray, weights: np.ndarray) -> np.ndarray:
     shape = [-1 if a == axis else 1 for a in range(values.ndim)]
-    lead = (slice(None),) * axis
 
     def gather(index: np.ndarray) -> np.ndarray:
-        return values.take(index, axis) if values.flags.c_contiguous else values[(*lead, index)]
+        if values.flags.c_contiguous:  # `take` is quicker, but would first copy a view whole
+            return values.take(index, axis)
+        return np.moveaxis(np.moveaxis(values, axis, 0)[index], 0, axis)
 
     total = np.multiply(gather(sources[0]), weights[0].reshape(shape), dtype=np.float32)
     for index, weight in zip(sources[1:], weights[1:], strict=True):

@@ -23,8 +23,8 @@ def dense_mask(roi: Roi) -> Volume:
     shares = layer_mm3 * (areas @ (high - low) / max(layer_mm3.sum(), 1e-12)) / grid.spacing_mm[0]
     weights = np.zeros(grid.shape, np.float32)
     for slab, area, share in zip(roi.slabs, areas, shares.astype(np.float32), strict=True):
-        if area > 0 and len(layers := np.flatnonzero(share)):
-            layers = slice(layers[0], layers[-1] + 1)
+        if area > 0 and len(touched := np.flatnonzero(share)):
+            layers = slice(touched[0], touched[-1] + 1)
             weights[layers] += share[layers, None, None] / area * plane_coverage(slab, grid)
     return Volume(grid, weights)
 

@@ -15,7 +15,7 @@ Width = Annotated[int, Field(ge=1, le=1024)]
 
 class Network(Record):
     backbone: Backbone = "drunet"
-    widths: tuple[Width, ...] = Field((16, 32, 64, 96), min_length=2, max_length=5)
+    widths: tuple[Width, ...] = Field(default=(16, 32, 64, 96), min_length=2, max_length=5)
     conditions: bool = True  # the angle and beam plates, the mode and the gates
     dose_plate: bool = True  # as an input, and as the dose that the network corrects
     spacing_mm: tuple[Spacing, Spacing, Spacing] | None = None  # else each case's own
@@ -50,14 +50,14 @@ class Recipe(Record):
     hide_angles: Share = 0.5
     hide_mode: Share = 0.2
     classifier: bool = True  # also train the mode classifier that `evaluate` needs for CEL
-    steps: int | None = Field(None, ge=1)
-    minutes: float | None = Field(None, gt=0)
-    batch_size: int = Field(2, ge=1, le=1024)  # over all ranks
-    learning_rate: float = Field(1.5e-3, gt=0)
-    critic_learning_rate: float = Field(4e-4, gt=0)
+    steps: int | None = Field(default=None, ge=1)
+    minutes: float | None = Field(default=None, gt=0)
+    batch_size: int = Field(default=2, ge=1, le=1024)  # over all ranks
+    learning_rate: float = Field(default=1.5e-3, gt=0)
+    critic_learning_rate: float = Field(default=4e-4, gt=0)
     weight_decay: Weight = 0.02
-    validation_share: float = Field(0.15, ge=0, lt=1)
-    validate_every: int = Field(200, ge=1)
-    seed: int = Field(0, ge=0)
+    validation_share: float = Field(default=0.15, ge=0, lt=1)
+    validate_every: int = Field(default=200, ge=1)
+    seed: int = Field(default=0, ge=0)
     bf16: bool = True  # where the hardware has it
     compile: bool = False

@@ -39,7 +39,7 @@ def draw_paths(random: np.random.Generator, side: int) -> list[tuple[float, ...]
     else:
         sweep = round(random.uniform(180, 240))
         start, end = (539.0 - sweep, 539.0) if side > 0 else (181.0, 181.0 + sweep)
-    return [(start, end), (end, start)][: random.integers(1, 3)]
+    return [(start, end), (end, start)] if random.integers(1, 3) == 2 else [(start, end)]
 
 
 def simulate_plan(

@@ -8,11 +8,13 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, ProcessPoolExecutor, wait
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from typing import Generic, TypeVar
 
 from dosepred.errors import DosepredError, UsageError, as_failure
 
-J, R = TypeVar("J"), TypeVar("R")
+J = TypeVar("J")
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ class Batch:
             while waiting or running:
                 while waiting and idle:
                     (index, job), executor = waiting.popleft(), idle.pop()
-                    running[executor.submit(_attempt, work, *job)] = index, executor
+                    running[executor.submit(partial(_attempt, work, *job))] = index, executor
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     index, executor = running.pop(future)
                     if (error := future.exception()) is None:

@@ -66,6 +66,7 @@ def locate_dose(path: Path, picks: Picks) -> Located:
         if case.reference_gy is None:
             raise InputError(f"The case {path} has no reference dose.")
         return Located(path, case.reference_gy, case=case)
+    export: Export | None
     if path.is_dir():
         export, *others = find_patients(path)
         if others:

@@ -166,7 +166,7 @@ class _Predicting:
             raise InputError("The case's identity.json is another patient's. Extract the case again with --overwrite.")
         identity = identity or predictions.anonymous_identity(case.frame_key)
         slices_mm = [z for z, _ in identity.ct_slices]
-        isodoses = self.options.isodoses and isodose_rois(dose, case.prescription_gy, self.options.isodoses, slices_mm)
+        isodoses = isodose_rois(dose, case.prescription_gy, self.options.isodoses, slices_mm)
         prescriptions = [(target.name, target.prescription_gy or 0.0) for target in case.targets]
         predictions.write_prediction(
             path,

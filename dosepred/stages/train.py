@@ -30,7 +30,6 @@ from dosepred.training.ranks import Ranks, joined
 from dosepred.training.samples import Preparation, Sample, split_by_patient
 from dosepred.version import VERSION
 
-_SCRATCH = ".dosepred-work"  # names cases, so it is removed when the run ends
 _OURS = (store.WEIGHTS, store.CLASSIFIER, CHECKPOINT, store.CARD, records.METRICS, records.CURVES, store.DESCRIPTION)
 
 
@@ -137,7 +136,7 @@ def _recipe(options: TrainOptions, source: store.Description | None, is_resumed:
         "seed": options.seed,
     }
     budget = {"steps": None, "minutes": None}
-    inherited = source and (source.recipe if is_resumed else source.recipe.model_copy(update=budget))
+    inherited = source.recipe.model_copy(update={} if is_resumed else budget) if source else None
     recipe = build_recipe(options.config, typed, inherited)
     if is_resumed and inherited and recipe.model_copy(update=budget) != inherited.model_copy(update=budget):
         raise UsageError(
@@ -163,14 +162,14 @@ def _prepare(
     extracted = []
     if raw and ranks.is_first:
         extracted = batch.run(
-            Extraction(folder / _SCRATCH / "cases"), with_options(raw, options.extract, options.manifest)
+            Extraction(_scratch(folder) / "cases"), with_options(raw, options.extract, options.manifest)
         )
     extracted = ranks.gathered(extracted)
     cases = [(p.name, p.folder) for p in patients if p.kind == "case"]
     cases += [(outcome.name, outcome.result.folder) for outcome in extracted if outcome.result]
     failed: list[Outcome] = [outcome for outcome in extracted if outcome.error]
     if protocol := source.protocol if source else _commonest_protocol([case for _, case in cases]):
-        preparation = Preparation(protocol, recipe.network, folder / _SCRATCH, str(ranks.device))
+        preparation = Preparation(protocol, recipe.network, _scratch(folder), str(ranks.device))
         outcomes = ranks.gathered(batch.run(preparation, cases[ranks.rank :: ranks.count]))
         failed += [outcome for outcome in outcomes if outcome.error]
         if samples := [outcome.result for outcome in outcomes if outcome.result]:
@@ -187,11 +186,14 @@ def _commonest_protocol(cases: Sequence[Path]) -> Protocol | None:
     return counts.most_common(1)[0][0] if counts else None
 
 
+def _scratch(folder: Path) -> Path:
+    """It holds patient data and outlasts a kill, so it lies beside the model and not in it."""
+    return folder.with_name(f".{folder.name}.dosepred-work")
+
+
 def _remove_scratch(folder: Path, ranks: Ranks) -> None:
     if ranks.is_first:
-        shutil.rmtree(folder / _SCRATCH, ignore_errors=True)
-        with suppress(OSError):
-            folder.rmdir()
+        shutil.rmtree(_scratch(folder), ignore_errors=True)
 
 
 def _hardware(ranks: Ranks) -> str:
