@@ -44,7 +44,7 @@ RUNS = {
     "unet": ("U-Net", plain("unet")),
     "cascade": ("Cascade U-Net", plain("cascade-unet")),
     "punet": ("PUNet", plain("punet")),
-    "swin": ("SwinUNETR", plain("swinunetr")),
+    "swin": ("SwinUNETR, half the steps", plain("swinunetr")),
 }
 COLUMNS = {"sde_gy2": 1, "dde_gy": 2, "mae_gy": 2, "cel": 3}
 
@@ -59,6 +59,7 @@ def run(*arguments: object) -> str:
 def train_one(out: Path, name: str, steps: int) -> None:
     small = tomllib.loads((files("dosepred.training") / "presets/small.toml").read_text())
     config = small | RUNS[name][1] | {"network": small["network"] | RUNS[name][1].get("network", {})}
+    steps //= 2 if name == "swin" else 1  # a step of it costs as much as ten of DRUNet
     train(out / "training/cases", out / name, TrainOptions(config, steps=steps, resume=True))
 
 

@@ -162,3 +162,9 @@ def test_rt_utils_masks_are_inflated_and_misplacing_images_are_refused(export, r
     refused(["extract", Export(size=(40, 48)).write("wide"), "--rasterizer", "rt-utils"], "not square")
     del export.roi("PTV")[1].ContourSequence[2].ContourImageSequence
     refused(["extract", export.write(), "--rasterizer", "rt-utils"], "does not name the slice")
+
+
+def test_holes_in_the_body_contour_are_still_body(export, clean_case):
+    body = export.roi("BODY")[1].ContourSequence
+    body += [contour(rectangle((5, 70), (-33, 33)), z) for z in SLICES[4:20]]
+    np.testing.assert_array_equal(read(export.write()).body.values, clean_case.body.values)

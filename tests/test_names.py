@@ -55,6 +55,9 @@ def test_helpers_are_neither_organs_nor_targets():
     ]
     assert matched(*helpers) == {}
     assert [roi.name for roi, _ in choose_targets(rois(*helpers, "PTV-1"), {}, 60, ())[0]] == ["PTV-1"]
+    targets, warnings = choose_targets(rois("PTV 50Gy", "Boost-PTV 60Gy", "Lung-PTV"), {}, None, [Prescription(60)])
+    assert [dose for _, dose in targets] == [60, 50]
+    assert "not targets: 'Lung-PTV'" in warnings[-1]
 
 
 def test_the_whole_organ_outranks_its_sides_and_sides_stay_apart_where_they_are_channels():

@@ -41,7 +41,7 @@ def test_lung_ct(dicom, cli, refused, tool):
 
     assert all(at(gantry, 70) > 20 and 5 < at(gantry, -110) < 20 for gantry in (22, 56, 111))
     assert at(335, 110) < 3
-    assert case.grid.high_mm[1] < -68  # the couch is behind that
+    assert not case.body.values[:, -12:, :25].any()  # the corner of the arm board
 
     tool("dciodvfy")
     assert dciodvfy_errors(path) + dciodvfy_errors("predictions/lung-ct.plan.dcm") == []

@@ -42,7 +42,7 @@ def cohort(tmp_path_factory):
         export.set_beams(*beams)
         export.write(folder / "dicom" / f"Secret-{seed}")
     extract(folder / "dicom", folder / "cases")
-    (folder / "tiny.toml").write_text(TINY + "[augmentation]\n")
+    (folder / "tiny.toml").write_text(TINY)
     (folder / "all.toml").write_text("validation_share = 0\n" + TINY)
     return folder
 
@@ -98,7 +98,8 @@ def test_a_model_folder_holds_no_identifier(model):
 
 
 def test_training_learns_and_keeps_the_best_weights(cohort, cli):
-    result = cli(*command(cohort, "m", 60), "--json")
+    Path("quick.toml").write_text("learning_rate = 0.006\n" + TINY)
+    result = cli(*command(cohort, "m", 60), "--config", "quick.toml", "--json")
     scores = [row["validation_mae_gy"] for row in metrics("m")]
     assert min(scores) < 0.7 * scores[0]
     assert result.json["best_step"] == min(metrics("m"), key=lambda row: row["validation_loss"])["step"]
@@ -147,7 +148,7 @@ def test_each_loss_alone_trains_the_generator_and_can_be_switched_off(prepared, 
         only = Losses(**dict.fromkeys(Losses.model_fields, 0) | {name: weight})
         game = Game(description.model_copy(update={"recipe": description.recipe.model_copy(update={"losses": only})}))
         game(batch)[0].backward()
-        assert bool(game.generator.head.weight.grad.any()) == bool(weight)
+        assert bool(game.generator.body.stem.weight.grad.any()) == bool(weight)
 
 
 def test_the_generators_losses_do_not_train_its_judges(prepared):

@@ -7,30 +7,30 @@ from dosepred.geometry.grid import Volume
 
 TISSUE_HU = -500
 _THINNEST_MM = 9.0  # couch shells, masks, blankets and cables are thinner
-_SMALLEST_MM2 = 300.0
-_LIMB_MM2 = 2000.0  # seen along the body's axis, a couch rail is smaller
+_LIMB_MM2 = 2000.0  # rails and the fittings of boards are smaller
 _FLATTEST = 4.5  # a solid couch or board is this many times wider than it is thick
 
 
 def body_from_ct(hu: Volume) -> Volume:
-    """In each slice, the filled outlines of tissue that is neither thin, tiny nor flat."""
+    """In each slice, the filled outlines of tissue that is neither thin nor flat.
+
+    A small part, such as the tip of the nose, counts only if it continues the body from the next slice.
+    """
     _, dy, dx = hu.grid.spacing_mm
-    size = [int(_THINNEST_MM / step / 2) * 2 + 1 for step in (dx, dy)]
-    kernel = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, size)
-    body = np.zeros(hu.grid.shape, np.uint8)
-    for plane, filled in zip(hu.values, body, strict=True):
+    kernel = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, [int(_THINNEST_MM / step / 2) * 2 + 1 for step in (dx, dy)])
+    slices = []
+    for plane in hu.values:
         tissue = cv2.morphologyEx((plane > TISSUE_HU).view(np.uint8), cv2.MORPH_OPEN, kernel)
-        outlines, _ = cv2.findContours(tissue, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-        parts = [part for part in outlines if cv2.contourArea(part) * dx * dy >= _SMALLEST_MM2]
-        compact = [part for part in parts if _flatness(part, dx, dy) < _FLATTEST]
-        cv2.drawContours(filled, compact or parts, -1, (1,), cv2.FILLED)
-    _, labels, stats, _ = cv2.connectedComponentsWithStats(body.max(axis=0))
-    areas_mm2 = stats[:, cv2.CC_STAT_AREA] * dx * dy
-    is_patient = areas_mm2 >= min(_LIMB_MM2, areas_mm2[1:].max(initial=0))
-    return Volume(hu.grid, body * is_patient[labels])
-
-
-def _flatness(outline: np.ndarray, dx: float, dy: float) -> float:
-    """Width over mean thickness."""
-    width = cv2.boundingRect(outline)[2] * dx
-    return width**2 / (cv2.contourArea(outline) * dx * dy)
+        outlines, _ = cv2.findContours(tissue, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
+        parts = [(outline, cv2.contourArea(outline) * dx * dy) for outline in outlines]
+        slices.append(
+            [(o, area) for o, area in parts if (cv2.boundingRect(o)[2] * dx) ** 2 < _FLATTEST * area] or parts
+        )
+    least_mm2 = min(_LIMB_MM2, max((area for parts in slices for _, area in parts), default=0))
+    body = np.zeros(hu.grid.shape, np.uint8)
+    for order in (range(len(body)), reversed(range(len(body)))):
+        previous = np.zeros_like(body[0])
+        for k in order:
+            kept = [o for o, area in slices[k] if area >= least_mm2 or previous[o[:, 0, 1], o[:, 0, 0]].mean() > 0.5]
+            previous = cv2.drawContours(body[k], kept, -1, (1,), cv2.FILLED)
+    return Volume(hu.grid, body)

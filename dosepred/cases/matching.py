@@ -59,7 +59,8 @@ def match_rois(rois: Sequence[Roi], protocol: Protocol, chosen: Mapping[str, Seq
             organs[organ.name] = found
     bodies = [roi for key in _BODY_NAMES for roi in by_key.get(key, ())]
     bodies = sorted(bodies + [r for r in rois if r.slabs and r.kind == "EXTERNAL"], key=lambda r: r.kind != "EXTERNAL")
-    return Matches(organs, next(iter(named.get(BODY, bodies)), None), tuple(warnings))
+    body = next(iter(named.get(BODY, bodies)), None)
+    return Matches(organs, body and body.filled(), tuple(warnings))  # an automatic outline may leave out the lungs
 
 
 def find_roi(rois: Sequence[Roi], name: str) -> Roi:

@@ -13,6 +13,8 @@ _HELPER = re.compile(
     r"^[z_]|^x[\W_]*ptv|opt(?!ic)|ring|eval|prv|shell|avoid|crop|overlap|ovl|minus|help|dvh|d\d+cm|old|[+!]"
     r"|(?<![a-z])(hot|sub|not?|non|out|in|nt)(?![a-z])|\w[\s_]*-[\s_]*[gcpi]tv|ptv.*\s-\s"
 )
+# `Boost-PTV` is a target, although `Lung-PTV` is not.
+_QUALIFIER = re.compile(r"^(sib|boost|high|mid|low|[lr]t?|left|right|[\d.]+(gy)?)\s*-\s*")
 
 
 def choose_targets(
@@ -33,6 +35,8 @@ def choose_targets(
     if open_targets:
         found, warnings = _doses(open_targets, rois, bool(named), len(typed) == 1, prescription_gy, planned)
         doses.update(found)
+    if not named and (helpers := [roi for roi in rois if _is_like_ptv(roi) and roi not in doses]):
+        warnings.append(f"Taken as helper structures, not targets: {listed(helpers)}. To include one, use --target.")
     if len(doses) > 1 and None in doses.values():
         raise InputError(
             f"The doses of the targets {listed(list(doses))} are unclear{_plan_says(planned)}. "
@@ -52,8 +56,11 @@ def check_prescription(dose_gy: float | None) -> None:
 
 
 def is_ptv(roi: Roi) -> bool:
-    name = roi.name.casefold()
-    return bool(roi.slabs) and ("ptv" in name or roi.kind == "PTV") and not _HELPER.search(name)
+    return _is_like_ptv(roi) and not _HELPER.search(_QUALIFIER.sub("", roi.name.casefold()))
+
+
+def _is_like_ptv(roi: Roi) -> bool:
+    return bool(roi.slabs) and ("ptv" in roi.name.casefold() or roi.kind == "PTV")
 
 
 def _ptvs(rois: Sequence[Roi]) -> list[Roi]:

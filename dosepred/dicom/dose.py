@@ -50,8 +50,10 @@ def read_dose_info(path: Path) -> DoseInfo:
             problem = "it has no pixel data"
         elif units != "GY":
             problem = f"its units are {units or 'not stated'}, not Gy"
-        elif kind == "ERROR" or summation == "CONTROL_POINT":
-            problem = "it is a dose difference" if kind == "ERROR" else "it is the dose of one control point"
+        elif kind == "ERROR":
+            problem = "it is a dose difference or spread (DoseType ERROR)"
+        elif summation in ("CONTROL_POINT", "RECORD"):
+            problem = f"it is not the dose of a planned course (DoseSummationType {summation})"
         return DoseInfo(
             summation,
             _SCOPES.get(summation.removesuffix("_SESSION"), "plan"),

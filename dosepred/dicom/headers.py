@@ -72,8 +72,8 @@ def read_header(path: Path) -> Header | None:
                 return None
             dataset = open_dataset(path)
             if not (kind := _kind(dataset)):
-                if "Modality" not in dataset and not _sop_class(dataset).keyword:
-                    raise InputError("it is cut off")
+                if "Modality" not in dataset:  # it may end before it says what it is
+                    check_whole(dataset, path)
                 return None
             header = Header(path, kind)
             check_whole(dataset, path)

@@ -1,5 +1,6 @@
 """The DICOM objects that dosepred writes. highdicom has no radiotherapy classes, so they subclass its `SOPClass`."""
 
+import io
 import itertools
 import math
 import warnings
@@ -58,8 +59,10 @@ class _Object(SOPClass):
             self.update(_item(**{keyword: value for keyword, value in attributes.items() if value}))
 
     def write(self, path: Path) -> None:
+        encoded = io.BytesIO()  # pydicom would bury a full disk in a traceback
         with warnings.catch_warnings(action="ignore"):
-            self.save_as(path, enforce_file_format=True)
+            self.save_as(encoded, enforce_file_format=True)
+        path.write_bytes(encoded.getbuffer())
 
     def _set_pixels(self, volume: Volume, stored: np.ndarray, z_mm: float) -> None:
         grid = volume.grid

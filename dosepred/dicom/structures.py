@@ -66,9 +66,9 @@ def read_structures(header: Header, slices_mm: np.ndarray | None = None) -> Stru
 
 def _vertices(contour: Dataset) -> np.ndarray:
     """The (n, 3) vertices of a closed contour; none for points and lines."""
-    if "ContourData" not in contour:
-        raise InputError("one of its contours has no ContourData")
     points = numbers(contour, "ContourData").reshape(-1, 3)
+    if not len(points) and number(contour, "NumberOfContourPoints", 0):
+        raise InputError("one of its contours has lost its ContourData")
     if len(points) < 3 or not (text(contour, "ContourGeometricType") or "CLOSED").startswith("CLOSED"):
         return points[:0]
     if np.ptp(points, axis=0).max() > MAX_EXTENT_MM or np.abs(points).max() > 1e5:

@@ -17,7 +17,7 @@ Shape = tuple[int, int, int]
 
 MAX_VOXELS = 600_000_000
 ALIGNED_VOXELS = 1e-4  # positions closer than this share of a voxel are one position
-_CHUNK_VOXELS = 1_000_000
+_CHUNK_VOXELS = 2_000_000
 
 
 def triple(values: ArrayLike) -> Triple:
@@ -134,12 +134,17 @@ class Volume:
         if window.size:
             (z, z_weights), (y, y_weights), (x, x_weights) = taps
             source = self.values[:, y.min() : y.max() + 1, x.min() : x.max() + 1]
-            step = max(1, _CHUNK_VOXELS // max(source[0].size, window[0].size))
+            step = max(1, _CHUNK_VOXELS // max(source[0].size * math.ceil(widths[0]), window[0].size))
             for start in range(0, len(window), step):
                 rows = slice(start, start + step)
-                part = apply_taps(source, 0, z[:, rows], z_weights[:, rows])
-                part = apply_taps(part, 1, y - y.min(), y_weights)
-                window[rows] = apply_taps(part, 2, x - x.min(), x_weights)
+                first = z[:, rows].min()
+                part = source[first : z[:, rows].max() + 1]
+                passes = [(z[:, rows] - first, z_weights[:, rows]), (y - y.min(), y_weights), (x - x.min(), x_weights)]
+                # The axis that shrinks most goes first. Along x a gather is slow, so it goes where the data are least.
+                growth = np.divide(window[rows].shape, part.shape)
+                for axis in sorted(range(3), key=lambda a: growth[a] if a < 2 else 1.0):
+                    part = apply_taps(part, axis, *passes[axis])
+                window[rows] = part
         return Volume(grid, result)
 
 

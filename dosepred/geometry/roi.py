@@ -1,7 +1,7 @@
 """Regions of interest: closed axial contours, each standing for a slab of the patient."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -34,6 +34,14 @@ class Roi:
         points = np.concatenate([polygon for slab in self.slabs for polygon in slab.polygons])
         x, y = points[:, 0], points[:, 1]
         return np.array([self.slabs[0].low_mm, y.min(), x.min()]), np.array([self.slabs[-1].high_mm, y.max(), x.max()])
+
+    def filled(self) -> "Roi":
+        """Without its holes."""
+
+        def outermost(polygons: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
+            return tuple(p for p in polygons if not any(q is not p and _encloses(q, p) for q in polygons))
+
+        return replace(self, slabs=tuple(replace(slab, polygons=outermost(slab.polygons)) for slab in self.slabs))
 
 
 @dataclass(frozen=True)
@@ -103,3 +111,13 @@ def _reach(planes_mm: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _nearest(planes_mm: np.ndarray, z_mm: np.ndarray) -> np.ndarray:
     return np.searchsorted((planes_mm[1:] + planes_mm[:-1]) / 2, z_mm)
+
+
+def _encloses(outer: np.ndarray, inner: np.ndarray) -> bool:
+    """Of polygons that do not cross: whether a ray from a vertex of `inner` meets `outer` an odd number of times."""
+    if not (np.ptp(outer, axis=0) > np.ptp(inner, axis=0)).all():
+        return False
+    a = outer - inner[0]
+    b = np.roll(a, -1, axis=0)
+    crosses, is_left = (a[:, 1] > 0) != (b[:, 1] > 0), a[:, 0] * b[:, 1] > a[:, 1] * b[:, 0]
+    return bool((crosses & (is_left == (b[:, 1] > 0))).sum() % 2)

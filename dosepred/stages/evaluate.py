@@ -1,5 +1,6 @@
 """`evaluate`: a model's scores over a cohort."""
 
+import functools
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,8 +14,9 @@ from dosepred.errors import InputError
 from dosepred.evaluation.scores import TITLES, Estimate, Scores, score, summarise
 from dosepred.files import check_replaceable, digest, signed, stamps, write_text
 from dosepred.geometry.grid import Grid, Volume, triple
+from dosepred.models.generator import ModeEncoder
 from dosepred.models.inputs import DOSE_SCALE, mode_index
-from dosepred.models.store import CLASSIFIER, load_classifier
+from dosepred.models.store import CLASSIFIER, Description, load_classifier
 from dosepred.stages.batch import Batch, Outcome
 from dosepred.stages.conditions import Conditions
 from dosepred.stages.patients import Job, Paths, absolute, gather, with_options
@@ -79,7 +81,7 @@ class _Scoring:
     def _cel(self, prediction: Prediction) -> float | None:
         """The cross-entropy of the plan's true mode, in the classifier's crop around the target."""
         case = prediction.case
-        found = self.classifier and load_classifier(self.classifier, torch.device("cpu"))
+        found = self.classifier and _classifier(self.classifier, digest(stamps([self.classifier / CLASSIFIER])))
         if not found or case.mode is None:
             return None
         description, classifier = found
@@ -88,6 +90,11 @@ class _Scoring:
         crop: Volume = prediction.dose_gy.averaged(Grid(description.crop, spacing, triple(origin)))
         logits = classifier(torch.from_numpy(crop.values * (DOSE_SCALE / case.prescription_gy))[None, None].float())
         return -float(logits.log_softmax(1)[0, mode_index(case.mode)])
+
+
+@functools.lru_cache(maxsize=1)
+def _classifier(folder: Path, fingerprint: str) -> tuple[Description, ModeEncoder] | None:
+    return load_classifier(folder, torch.device("cpu"))
 
 
 def evaluate(paths: Paths = (), options: EvaluateOptions | None = None, batch: Batch | None = None) -> Evaluation:

@@ -85,7 +85,7 @@ def _describe_objects(export: Export, facts: Facts) -> None:
     for header in whole:
         if header.kind == "CT":
             series.setdefault(header.series, []).append(header)
-    position = ""
+    position = "" if series else "HFS"  # a lone plan may leave it to its CT
     for slices in series.values():
         facts["cts"].append(entry := {"file": str(slices[0].path), "slices": len(slices)})
         with _noting(facts["problems"] if len(slices) > 1 else []), reading(slices[0].path):
