@@ -102,7 +102,7 @@ def test_analytic_dvhs(dicom, cli):
             value / float(row[key]) - 1 for key, value in (roi["reference"] | {"volume_cc": roi["volume_cc"]}).items()
         ]
     assert len(errors) == 210
-    assert (np.abs(errors) > 0.03).sum() <= 7
+    assert (np.abs(errors) > 0.03).sum() <= 6
 
 
 def test_oncentra_phantom(dicom, cli):

@@ -52,12 +52,15 @@ def _tapered_area(at_mm: np.ndarray, z: np.ndarray, low: np.ndarray, high: np.nd
 
 
 def _monotone_cubic(x: np.ndarray, y: np.ndarray, at: np.ndarray) -> np.ndarray:
-    """Hermite interpolation with a parabola's slopes, limited so that it never overshoots (Fritsch and Carlson)."""
+    """Hermite interpolation with slopes from the neighbours, limited so that it never overshoots."""
     widths = np.diff(x)
     secants = np.diff(y) / widths
     before, after = np.r_[secants[0], secants], np.r_[secants, secants[-1]]
     limit = 3 * np.minimum(np.abs(before), np.abs(after)) * (before * after > 0)
-    slopes = np.sign(after) * (np.gradient(y, x, edge_order=2) * np.sign(after)).clip(0, limit)
+    slopes = np.gradient(y, x)
+    for end, near in ((0, slice(4)), (-1, slice(-4, None))):
+        slopes[end] = np.polyfit(x[near] - x[end], y[near], len(x[near]) - 1)[-2]
+    slopes = np.sign(after) * (slopes * np.sign(after)).clip(0, limit)
     k = np.searchsorted(x[1:-1], at)
     t = (at - x[k]) / widths[k]
     bend = (1 - t) * (slopes[k] - secants[k]) - t * (slopes[k + 1] - secants[k])
