@@ -68,7 +68,7 @@ def predict(
 def dvh(
     about: ExtractOptions,
     reference: Annotated[Path, typer.Argument(help="An RTDOSE, a patient's folder or a case.", metavar="REF")],
-    prediction: Annotated[Path | None, typer.Argument(help="A second dose to compare.", metavar="[PRED]")] = None,
+    prediction: Annotated[Path | None, typer.Argument(help="A second dose to compare.", metavar="PRED")] = None,
     metrics: Annotated[str | None, o.option("Like D95,Dmean,D0.03cc,V20Gy.", "NAMES")] = None,
     goals: o.Goals = None,
     gamma: Annotated[str | None, o.option("Like 3%/2mm, or 2%/2mm/local/20% with a cut-off.", "CRITERIA")] = None,
@@ -102,7 +102,7 @@ def dvh(
 def compare(
     about: ExtractOptions,
     path: Annotated[
-        Path | None, typer.Argument(help="One case or export. Default: in ./cases.", metavar="[PATH]")
+        Path | None, typer.Argument(help="One case or export. Default: in ./cases.", metavar="PATH")
     ] = None,
     angles: Annotated[list[str] | None, o.option("One static arrangement; repeatable.", "DEGREES")] = None,
     arcs: Annotated[list[str] | None, o.option("One arrangement of arcs; repeatable.", "START:END")] = None,

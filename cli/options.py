@@ -31,9 +31,9 @@ def _cohort(text: str, metavar: str | None = None, *names: str) -> Any:
     return option(text, metavar, *names, panel="Many patients")
 
 
-Exports = Annotated[list[Path], typer.Argument(help="A patient's folder, or a folder of patients.", metavar="PATH...")]
+Exports = Annotated[list[Path], typer.Argument(help="A patient's folder, or a folder of patients.", metavar="PATH")]
 Patients = Annotated[
-    list[Path] | None, typer.Argument(help="Cases or exports. Default: ./cases, else here.", metavar="[PATH...]")
+    list[Path] | None, typer.Argument(help="Cases or exports. Default: ./cases, else here.", metavar="PATH")
 ]
 Json = Annotated[bool, option("Print JSON lines.", None, "--json")]
 Device = Annotated[str, option("auto, cpu or cuda.", "DEVICE")]

@@ -23,6 +23,7 @@ _COLUMNS = {
     "plan": ("plan",),
     "dose": ("dose",),
     "ct": ("ct",),
+    "notes": ("notes", "note", "comment", "comments", "remarks"),
 }
 _COLUMN_OF = {spelling: column for column, spellings in _COLUMNS.items() for spelling in spellings}
 
@@ -37,7 +38,7 @@ def read_cohort_manifest(path: Path, names: Iterable[str], defaults: ExtractOpti
             wanted = re.split(r"[/\\]", cells.get("patient", "").rstrip("/\\"))[-1]
             if (name := known.get(wanted.casefold())) is None:
                 raise InputError(f"there is no patient '{wanted}' among {', '.join(list(known.values())[:5])} …")
-            for column in cells.keys() - {"target", "prescription", "patient"}:
+            for column in cells.keys() - {"target", "prescription", "patient", "notes"}:
                 if said.setdefault((name, column), cells[column]) != cells[column]:
                     raise InputError(f"'{name}' has another {column} in an earlier row.")
             options[name] = _with_row(options.get(name), defaults, cells)
