@@ -168,3 +168,12 @@ def test_holes_in_the_body_contour_are_still_body(export, clean_case):
     body = export.roi("BODY")[1].ContourSequence
     body += [contour(rectangle((5, 70), (-33, 33)), z) for z in SLICES[4:20]]
     np.testing.assert_array_equal(read(export.write()).body.values, clean_case.body.values)
+
+
+@pytest.mark.parametrize("kept", [[12], [0, 12], [11, 12], [0, 5, 12, 23]])
+def test_a_few_stray_ct_slices_do_not_change_a_dvh(export, cli, kept):
+    export.add_roi("Heart", [contour(HOLE, z) for z in SLICES[11:13]])
+    export.add_roi("Node", [contour(HOLE, SLICES[12])])
+    export.ct = [export.ct[k] for k in kept]
+    volumes = [roi["volume_cc"] for roi in cli("dvh", export.write(), "--json").json["rois"]]
+    assert [volumes[1], *volumes[-2:]] == pytest.approx([2.4**3, 2.4, 1.2])

@@ -60,7 +60,8 @@ def case_from_dicom(export: Export, options: ExtractOptions, needs_beams: bool =
     slices, warnings = choose_ct(export, chain.structures, options.ct)
     ct = read_ct(slices, chain.structures.references)
     structures = read_structures(chain.structures, ct.slices_mm)
-    warnings += [*chain.warnings, *structures.warnings, *check_complete(ct, slices, chain.structures, structures.rois)]
+    warnings += [*chain.warnings, *structures.warnings, *structures.density_warnings]
+    warnings += check_complete(ct, slices, chain.structures, structures.rois)
 
     plan = read_plan(chain.plan.path, ct.patient_position) if chain.plan else None
     if chain.plan and plan and plan.problem and needs_beams:

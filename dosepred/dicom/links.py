@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from dosepred.dicom.dose import read_dose_info
 from dosepred.dicom.headers import Header, scan
 from dosepred.dicom.patients import Export
 from dosepred.errors import InputError
+from dosepred.geometry.roi import distinct_planes
 
 NONE = "none"  # as --plan or --dose: do without
 _NOUNS = {"CT": "CT", "RTSTRUCT": "structure set", "RTPLAN": "plan", "RTDOSE": "dose"}
@@ -147,3 +150,13 @@ def _one(export: Export, candidates: Sequence[Header]) -> Header | None:
 
 def _by_frame(user: str, used: str) -> str:
     return f"The {user} does not name the {used}; they are linked by their frame of reference."
+
+
+def slice_positions(export: Export, structures: Header) -> np.ndarray | None:
+    """The z of the CT's slices, for reading contours without the images. A few stray slices say nothing of the step."""
+    try:
+        slices, _ = choose_ct(export, structures)
+    except InputError:
+        return None
+    planes = distinct_planes([header.z_mm for header in slices if not header.damage])
+    return planes if len(planes) > max(1, len(structures.references) - 2) else None

@@ -22,10 +22,11 @@ class StructureSet:
 
     rois: tuple[Roi, ...]
     warnings: tuple[str, ...]
+    density_warnings: tuple[str, ...]  # these matter only to a prediction
 
 
 def read_structures(header: Header, slices_mm: np.ndarray | None = None) -> StructureSet:
-    """Without the CT's slice positions, the planes of the ROI that has most stand in for them."""
+    """Without all of the CT's slice positions, the planes of the ROI that has most stand in for them."""
     with reading(header.path):
         dataset = open_dataset(header.path)
         declared = {int(numbers(roi, "ROINumber", 1)[0]): roi for roi in required(dataset, "StructureSetROISequence")}
@@ -50,18 +51,18 @@ def read_structures(header: Header, slices_mm: np.ndarray | None = None) -> Stru
             contours[n] = []
             warnings.append(f"ROI '{names[n]}' is left out: {reason}.")
 
-        kinds = {}
+        kinds, of_density = {}, []
         for item in items(dataset, "RTROIObservationsSequence"):
             if (n := int(number(item, "ReferencedROINumber", -1))) in declared:
                 kinds[n] = text(item, "RTROIInterpretedType").upper()
                 if contours[n] and (kinds[n] == "BOLUS" or items(item, "ROIPhysicalPropertiesSequence")):
                     what = "is a bolus" if kinds[n] == "BOLUS" else "overrides density"
-                    warnings.append(f"ROI '{names[n]}' {what}. Predictions use the CT as it is.")
+                    of_density.append(f"ROI '{names[n]}' {what}. Predictions use the CT as it is.")
 
         if slices_mm is None:
             slices_mm = _contoured_planes(list(contours.values()))
         rois = (Roi(names[n], stack_slabs(contours[n], slices_mm), n, kinds.get(n, "")) for n in declared)
-        return StructureSet(tuple(rois), tuple(warnings))
+        return StructureSet(tuple(rois), tuple(warnings), tuple(of_density))
 
 
 def _vertices(contour: Dataset) -> np.ndarray:

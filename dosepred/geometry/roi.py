@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 SAME_PLANE_MM = 0.05
-_OFF_SLICE = 0.25  # a contour within this share of the slice step lies on the slice
+_OFF_SLICE, _OFF_SLICE_MM = 0.25, 1.0  # a contour lies on a slice within both this share of the step, and this distance
 _THICKEST_SLICE_MM = 10.0  # unless the other steps are as long, a longer step between contours is a gap
 
 
@@ -72,7 +72,7 @@ def stack_slabs(contours: Sequence[Contour], slices_mm: np.ndarray) -> tuple[Sla
         return ()
     z = np.array([z for z, _ in contours])
     nearest = _nearest(slices_mm, z)
-    on_slice = np.abs(z - slices_mm[nearest]) <= _OFF_SLICE * np.gradient(slices_mm)[nearest]
+    on_slice = np.abs(z - slices_mm[nearest]) <= np.minimum(_OFF_SLICE * np.gradient(slices_mm), _OFF_SLICE_MM)[nearest]
     beyond = (z < slices_mm[0]) | (z > slices_mm[-1])
     own = distinct_planes(z)
     steps = np.diff(own)

@@ -1,12 +1,10 @@
-"""Finding the doses that `dvh` is given, and the contours, prescription and CT that go with them."""
+"""Finding the contours, targets, prescription and CT that go with some doses."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-
-import numpy as np
 
 from dosepred.cases.case import Case
 from dosepred.cases.matching import choose_protocol, find_roi, match_rois
@@ -15,80 +13,17 @@ from dosepred.cases.protocol import load_protocol
 from dosepred.cases.store import find_cases, is_case, load_case, read_manifest
 from dosepred.cases.targets import check_prescription, choose_targets, is_ptv
 from dosepred.dicom.ct import read_ct
-from dosepred.dicom.dose import read_dose, read_spread
-from dosepred.dicom.headers import Header, read_header, read_headers
-from dosepred.dicom.links import Picks, check_one_frame, choose_ct, follow_links, picked
-from dosepred.dicom.patients import Export, find_patients
-from dosepred.dicom.plan import Plan, read_plan
-from dosepred.dicom.predictions import anonymous_frame, companion, read_comments
+from dosepred.dicom.headers import Header
+from dosepred.dicom.links import check_one_frame, choose_ct, picked, slice_positions
+from dosepred.dicom.patients import Export
+from dosepred.dicom.predictions import anonymous_frame
 from dosepred.dicom.structures import read_structures
 from dosepred.errors import InputError
 from dosepred.evaluation.anatomy import Anatomy, Region, regions_of
-from dosepred.files import digest, is_draft
-from dosepred.geometry.grid import Volume
-from dosepred.geometry.roi import Roi, distinct_planes
+from dosepred.files import digest
+from dosepred.geometry.roi import Roi
 from dosepred.geometry.tracing import expanded
-
-_NEIGHBOURS = 5000  # files; a folder with more is no one patient's, and is not searched below its top
-
-
-@dataclass(frozen=True)
-class Located:
-    """A dose, with the DICOM objects around it or the case that holds it."""
-
-    path: Path
-    gy: Volume
-    warnings: tuple[str, ...] = ()
-    header: Header | None = None
-    plan: Plan | None = None
-    references: frozenset[str] = frozenset()  # of the dose and of its plan
-    export: Export | None = None
-    case: Case | None = None
-
-    def neighbours(self) -> Export:
-        return self.export or _around(self.path)
-
-    def spread(self) -> Volume | None:
-        path = companion(self.path, "spread")
-        header = read_header(path) if self.header and self.header.predicted and path.is_file() else None
-        return read_spread(path) if header and self.header and header.references == self.header.references else None
-
-    def describe(self) -> str:
-        made = read_comments(self.path).partition("\nRun: ")[0].replace("\n", "; ")
-        spacing = " × ".join(f"{step:.3g}" for step in self.gy.grid.spacing_mm[::-1])
-        return f"{made + '; ' if made else ''}{spacing} mm grid, maximum {np.nanmax(self.gy.values):.2f} Gy"
-
-
-def locate_dose(path: Path, picks: Picks) -> Located:
-    """`path` is an RTDOSE file, a patient's folder or a case."""
-    if is_case(path):
-        case = load_case(path)
-        if case.reference_gy is None:
-            raise InputError(f"The case {path} has no reference dose.")
-        return Located(path, case.reference_gy, case=case)
-    export: Export | None
-    if path.is_dir():
-        export, *others = find_patients(path)
-        if others:
-            raise InputError(f"{path} holds {len(others) + 1} patients. Name one of them.")
-        chain = follow_links(export, picks, needs_structures=False)
-        if not chain.doses:
-            raise InputError(f"{path} holds no RTDOSE from a planning system.")
-        doses, plan_header, warnings = chain.doses, chain.plan, chain.warnings
-    else:
-        if not path.exists():
-            raise InputError(f"{path} does not exist.")
-        header = read_header(path)
-        if not header or header.damage or header.kind != "RTDOSE":
-            raise InputError(header.damage if header and header.damage else f"{path} is not an RTDOSE.")
-        export = None if header.predicted else _around(path)
-        plans = export.headers if export else read_headers(filter(Path.is_file, [companion(path, "plan")]))
-        plan_header = next((h for h in plans if h.kind == "RTPLAN" and h.uid in header.references), None)
-        doses, warnings = (header,), ()
-    plan = read_plan(plan_header.path, "HFS") if plan_header else None
-    dose = read_dose([header.path for header in doses], plan, whole_plan=path.is_dir() and not picks.dose)
-    references = doses[0].references | (plan_header.references if plan_header else frozenset())
-    return Located(path, dose.gy, (*warnings, *dose.warnings), doses[0], plan, references, export)
+from dosepred.stages.located import Located, objects_around
 
 
 def find_anatomy(doses: Sequence[Located], options: ExtractOptions, wants_ct: bool) -> tuple[Anatomy, list[str]]:
@@ -105,13 +40,11 @@ def find_anatomy(doses: Sequence[Located], options: ExtractOptions, wants_ct: bo
     ct = case.ct if case else None
     if structures and export:
         check_one_frame([*headers, structures])
-        slices: list[Header] = []
-        with suppress(InputError):  # contours can do without their CT
-            slices, _ = choose_ct(export, structures)
-            ct = read_ct(slices, structures.references).hu if wants_ct else ct
-        planes = distinct_planes([header.z_mm for header in slices])
-        found = read_structures(structures, planes if len(planes) > 1 else None)
-        rois, warnings = found.rois, [w for w in found.warnings if "Predictions use" not in w]
+        if wants_ct:
+            with suppress(InputError):  # a report can do without the CT
+                ct = read_ct(choose_ct(export, structures)[0], structures.references).hu
+        found = read_structures(structures, slice_positions(export, structures))
+        rois, warnings = found.rois, list(found.warnings)
     elif case and not case.rois:
         return Anatomy.of(case.prescribed(options.prescription_gy) if options.prescription_gy else case), []
     elif case:
@@ -181,7 +114,9 @@ def _structure_set(
         named, *others = picked(Export("", doses[0].path, ()), "RTSTRUCT", pick)
         if others:
             raise InputError(f"--structures {pick} holds {len(others) + 1} structure sets. Name one file.")
-        return named, doses[0].export if doses[0].export and doses[0].export.of_kind("CT") else _around(named.path)
+        return named, doses[0].export if doses[0].export and doses[0].export.of_kind("CT") else objects_around(
+            named.path
+        )
     references = {uid for dose in doses for uid in dose.references}
     for dose in (dose for dose in doses if not doses[0].case):
         export = dose.neighbours()
@@ -199,21 +134,6 @@ def _structure_set(
         if sets:
             return sets[0], export
     return None, None
-
-
-def _around(path: Path) -> Export:
-    """The objects beside a file and, if there is a structure set among them, a CT in the folders there."""
-    folder = path.parent
-    entries = sorted(entry for entry in folder.iterdir() if not is_draft(entry.name))
-    headers = [header for header in read_headers(filter(Path.is_file, entries)) if not header.predicted]
-    kinds, folders = {header.kind for header in headers}, [entry for entry in entries if entry.is_dir()]
-    if "RTSTRUCT" in kinds and "CT" not in kinds and len(folders) < 10:
-        with suppress(OSError):
-            below = [file for sub in folders for file in sorted(sub.iterdir()) if file.is_file()]
-            headers += [
-                h for h in read_headers(below if len(below) < _NEIGHBOURS else ()) if h.kind == "CT" and not h.damage
-            ]
-    return Export(folder.name, folder, tuple(headers))
 
 
 def _matching_case(doses: Sequence[Located], frame: str, structures: Header | None) -> Case | None:

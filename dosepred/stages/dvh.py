@@ -12,7 +12,8 @@ from dosepred.evaluation.goals import read_goals
 from dosepred.evaluation.metrics import DEFAULT_METRICS, Metric
 from dosepred.evaluation.review import PREDICTION, REFERENCE, Review, review
 from dosepred.files import check_replaceable, signed
-from dosepred.stages.context import Located, find_anatomy, locate_dose
+from dosepred.stages.context import find_anatomy
+from dosepred.stages.located import Located, locate_dose
 from dosepred.stages.patients import absolute
 from dosepred.tables import CsvFormat
 

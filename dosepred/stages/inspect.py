@@ -15,7 +15,7 @@ from dosepred.cases.targets import choose_targets
 from dosepred.dicom.ct import read_ct
 from dosepred.dicom.dose import read_dose, read_dose_info
 from dosepred.dicom.headers import Header, scan
-from dosepred.dicom.links import follow_links
+from dosepred.dicom.links import follow_links, slice_positions
 from dosepred.dicom.patients import Export
 from dosepred.dicom.plan import read_plan
 from dosepred.dicom.reading import open_dataset, reading, text
@@ -24,7 +24,6 @@ from dosepred.errors import InputError
 from dosepred.geometry.beam import Beam, mode_of
 from dosepred.geometry.grid import Grid
 from dosepred.geometry.raster import volume_cc
-from dosepred.geometry.roi import distinct_planes
 from dosepred.stages.batch import Batch, Outcome
 from dosepred.stages.patients import Job, Paths, gather, with_options
 
@@ -93,7 +92,7 @@ def _describe_objects(export: Export, facts: Facts) -> None:
         with _noting(facts["warnings"]):
             entry |= _grid_facts(read_ct(slices).hu.grid)
     describers: dict[str, tuple[str, Callable[[Header], Facts]]] = {
-        "RTSTRUCT": ("structure_sets", lambda header: _structure_facts(header, _slices_mm(export, header))),
+        "RTSTRUCT": ("structure_sets", lambda header: _structure_facts(header, slice_positions(export, header))),
         "RTPLAN": ("plans", lambda header: _plan_facts(header, position)),
         "RTDOSE": ("doses", _dose_facts),
     }
@@ -112,7 +111,7 @@ def _describe_use(export: Export, options: ExtractOptions, facts: Facts) -> None
     chain = follow_links(export, picks_of(options))
     facts["warnings"] += chain.warnings
     if chain.structures:
-        rois = read_structures(chain.structures, _slices_mm(export, chain.structures)).rois
+        rois = read_structures(chain.structures, slice_positions(export, chain.structures)).rois
         protocol = load_protocol(options.protocol) if options.protocol else choose_protocol(rois)
         planned = read_plan(chain.plan.path).prescriptions if chain.plan else ()
         targets = {}
@@ -129,12 +128,6 @@ def _describe_use(export: Export, options: ExtractOptions, facts: Facts) -> None
             "imputed": [channel for channel in protocol.channels if channel not in matches.organs],
             "body": matches.body and matches.body.name,
         }
-
-
-def _slices_mm(export: Export, structures: Header) -> np.ndarray | None:
-    slices = [h for h in export.of_kind("CT") if h.series in structures.references] or export.of_kind("CT")
-    planes = distinct_planes([header.z_mm for header in slices if not header.damage])
-    return planes if len(planes) > 1 else None
 
 
 def _structure_facts(header: Header, slices_mm: np.ndarray | None) -> Facts:

@@ -110,7 +110,7 @@ class _Predicting:
         targets = tuple(
             (t.name, t.prescription_gy or 0.0, Dvh.of(dose, t.dense_masks()).dose_to(95)) for t in case.targets
         )
-        warnings = [w for w in case.warnings if not folder and "--prescription" not in w] + list(prediction.warnings)
+        warnings = [*(() if folder else case.warnings), *prediction.warnings]
         warnings += [
             f"The predicted D95 of '{name}' is {d95:.1f} Gy, far below its {wanted:g} Gy."
             for name, wanted, d95 in targets
