@@ -15,6 +15,7 @@ from dosepred.pictures import PLANES, draw_slice, plane_through
 
 _STYLES: dict[str, Literal["-", "--"]] = {REFERENCE: "-", PREDICTION: "--"}
 _MOST_CURVES = 18
+_DIFFERENCE = "prediction − reference"
 
 
 def roi_colours(review: Review) -> dict[str, str]:
@@ -61,15 +62,17 @@ def wash_figure(review: Review) -> Figure:
     outlines = [(region.mask_on(coarse).trimmed(), colours[region.name]) for region in shown]
 
     rows = {role: [dose.interpolated(p, np.nan).values for p in planes] for role, dose in review.doses.items()}
+    reach = top / 100
     if PREDICTION in rows:
-        rows["prediction − reference"] = [b - a for a, b in zip(rows[REFERENCE], rows[PREDICTION], strict=True)]
+        rows[_DIFFERENCE] = [b - a for a, b in zip(rows[REFERENCE], rows[PREDICTION], strict=True)]
+        reach = max(reach, *(np.quantile(np.abs(np.nan_to_num(wash)), 0.998) for wash in rows[_DIFFERENCE]))
     z, y, x = box.high_mm - box.low_mm
     ratios = [x / y, x / z, y / z]
     figure = Figure(figsize=(10.5, len(rows) * (9.3 / sum(ratios) + 0.15) + 0.3), layout="constrained")
     for panels, (title, washes) in zip(
         figure.subplots(len(rows), 3, squeeze=False, width_ratios=ratios), rows.items(), strict=True
     ):
-        limits, colour_map = ((0.0, top), "turbo") if title in review.doses else ((-top / 4, top / 4), "berlin")
+        limits, colour_map = ((0.0, top), "turbo") if title in review.doses else ((-reach, reach), "berlin")
         for axes, name, plane, wash in zip(panels, PLANES, planes, washes, strict=True):
             image = draw_slice(axes, plane, anatomy.ct, wash, limits, outlines, colour_map)
             axes.set_title(name if title == REFERENCE else "")

@@ -1,6 +1,5 @@
 """Clinical goals such as `Lung V20Gy < 35%`."""
 
-import operator
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,7 +12,7 @@ from dosepred.geometry.histogram import Dvh
 from dosepred.storage import read_text
 from dosepred.typed import parse_number
 
-_COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_EQUAL = 0.001  # of the limit: a dose that is normalised to its prescription meets it only to within rounding
 _FORM = re.compile(
     r"(?P<roi>.+?)[\s:,;]+(?P<metric>(?:[DV]\s?[\d.]+\s?(?:%|cc|c?Gy)?(?:\s?\[\w+\])?|D?\s?(?:mean|max|min|median)))"
     r"[\s,;]*(?P<op>[<>]=?)[\s,;]*(?P<limit>[\d.,]+)\s*(?P<unit>%|cc|c?Gy|)[\s,;]*",
@@ -51,8 +50,7 @@ class Goal:
             limit = share_of(prescription_gy, limit, self.text)
         value = value or 0.0  # no dose reaches more cc than the ROI has
         excess = (value - limit) / (limit or 1) * (1 if "<" in self.comparison else -1)
-        # A dose that is normalised to its prescription meets it to within the file's quantisation.
-        return Verdict(value, _COMPARISONS[self.comparison](round(value, 2), round(limit, 2)), excess)
+        return Verdict(value, excess <= _EQUAL if "=" in self.comparison else excess < 0, excess)
 
 
 @dataclass(frozen=True)

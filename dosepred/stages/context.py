@@ -114,9 +114,8 @@ def _structure_set(
         named, *others = picked(Export("", doses[0].path, ()), "RTSTRUCT", pick)
         if others:
             raise InputError(f"--structures {pick} holds {len(others) + 1} structure sets. Name one file.")
-        return named, doses[0].export if doses[0].export and doses[0].export.of_kind("CT") else objects_around(
-            named.path
-        )
+        beside = doses[0].export
+        return named, beside if beside and beside.of_kind("CT") else objects_around(named.path)
     references = {uid for dose in doses for uid in dose.references}
     for dose in (dose for dose in doses if not doses[0].case):
         export = dose.neighbours()

@@ -24,7 +24,7 @@ def write_curves(folder: Path, rows: Sequence[Row], best_step: int) -> None:
     lines = -(-len(names) // columns)
     figure = Figure(figsize=(3.2 * columns, 2.4 * lines + 0.4), layout="constrained")
     for place, name in enumerate(names, 1):
-        axes = figure.add_subplot(lines, columns, place, title=name.replace("_", " "), xlabel="step")
+        axes = figure.add_subplot(lines, columns, place, title=name, xlabel="step")
         axes.plot([row["step"] for row in rows], [row[name] for row in rows], ".-", color=f"C{int('valid' in name)}")
         axes.axvline(best_step, color="0.6", linestyle=":")
     figure.suptitle(f"The dotted line marks the weights that are kept, from step {best_step}")
