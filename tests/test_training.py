@@ -16,6 +16,7 @@ from dosepred.api import Conditions, Predictor, TrainOptions, extract, load_case
 from dosepred.models import inference
 from dosepred.models.recipe import Augmentation, Losses
 from dosepred.models.store import load_model, load_tensors
+from dosepred.models.unets import convolution
 from dosepred.training.batches import make_batch, plain_example, read_example
 from dosepred.training.config import build_recipe
 from dosepred.training.game import Game
@@ -348,6 +349,17 @@ def test_bf16_stays_close_to_fp32(cohort, cli, monkeypatch, device):
     cli("train", cohort / "cases", "--config", "fast.toml", "--steps", 3, "--device", device)
     ours, theirs = (metrics(name)[0]["reconstruction"] for name in ("model", "fp32"))
     assert 0 < abs(ours / theirs - 1) < 0.01
+
+
+@pytest.mark.parametrize(("shape", "stride"), [((2, 4, 4), 1), ((4, 1, 1), 2), ((4, 4, 4), 1)])
+def test_bf16_gradients_are_right_on_thin_volumes(shape, stride):
+    torch.manual_seed(0)
+    layer, images = convolution(48, 48, 3, stride), torch.randn(2, 48, *shape)
+    (exact,) = torch.autograd.grad(layer(images).square().sum(), layer.weight)
+    with torch.autocast("cpu", torch.bfloat16):
+        features = layer(images)
+    (mixed,) = torch.autograd.grad(features.float().square().sum(), layer.weight)
+    assert (mixed - exact).abs().max() < 0.05 * exact.abs().max()
 
 
 def test_training_from_ready_cases_needs_no_imaging_library(cohort, model):

@@ -151,7 +151,8 @@ class _Swin(nn.Module):
     def forward(self, images: Tensor, gates: Tensor) -> Tensor:
         depth, height, width = images.shape[2:]
         padded = _padded(torch.cat([images, gates.expand(-1, -1, depth, height, width)], 1), 32)
-        return self.net(padded)[..., :depth, :height, :width]
+        with torch.autocast("cpu", enabled=False):  # its deepest volumes are too thin: see `_Convolution`
+            return self.net(padded)[..., :depth, :height, :width]
 
 
 def _padded(images: Tensor, multiple: int) -> Tensor:

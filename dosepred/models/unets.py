@@ -12,8 +12,18 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 
+class _Convolution(nn.Conv3d):
+    """On a CPU, torch's bf16 weight gradients are garbage for a volume one or two voxels thin. Those run in fp32."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        if self.kernel_size[0] < 3 or min(images.shape[2:]) > 2:
+            return super().forward(images)
+        with torch.autocast("cpu", enabled=False):
+            return super().forward(images.float())
+
+
 def convolution(inputs: int, outputs: int, size: int = 3, stride: int = 1, gain: float = 1.0) -> nn.Conv3d:
-    layer = nn.Conv3d(inputs, outputs, size, stride, (size - 1) // 2)
+    layer = _Convolution(inputs, outputs, size, stride, (size - 1) // 2)
     nn.init.normal_(layer.weight, std=gain * (2 / layer.weight[0].numel()) ** 0.5)
     assert layer.bias is not None
     nn.init.zeros_(layer.bias)
