@@ -117,9 +117,9 @@ def test_each_beam_enters_on_its_own_side(beam, entry):
 
 def test_the_beam_plate_diverges_and_is_the_mean_over_beams():
     near, target = Beam((0,), ORIGIN, sad_mm=500), ball(ORIGIN, 40).trimmed()
-    areas = beam_plate([near], target, CUBE, CPU).values.sum(axis=(0, 2)) * 16
-    radii = np.sqrt(areas[[5, 25, 45]] / np.pi)
-    assert radii[1] == pytest.approx(41, abs=1.5)  # whole voxels cast the shadow
+    planes = Grid((121, 3, 121), (1, 80, 1), (-60, -80, -60))
+    radii = np.sqrt(beam_plate([near], target, planes, CPU).values.sum(axis=(0, 2)) / np.pi)
+    assert 40 < radii[1] < 43  # whole voxels of 4 mm cast the shadow
     assert radii / radii[1] == pytest.approx(np.array([420, 500, 580]) / 500, rel=0.02)
     two = beam_plate([near, replace(near, path_deg=(90,))], target, CUBE, CPU)
     assert (at(two, 0, 0, 0), at(two, 0, -80, 0), at(two, 80, -80, 0)) == pytest.approx((1, 0.5, 0))

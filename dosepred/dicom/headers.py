@@ -71,9 +71,9 @@ def read_header(path: Path) -> Header | None:
             if not is_dicom and start[:2] not in (b"\x02\x00", b"\x08\x00", b"\x00\x08"):
                 return None
             dataset = open_dataset(path)
+            if "Modality" not in dataset:  # it may end before it says what it is
+                check_whole(dataset, path)
             if not (kind := _kind(dataset)):
-                if "Modality" not in dataset:  # it may end before it says what it is
-                    check_whole(dataset, path)
                 return None
             header = Header(path, kind)
             check_whole(dataset, path)
