@@ -37,11 +37,11 @@ def train(
     cohort: Cohort,
     paths: o.Patients = None,
     out: Annotated[Path, o.option("The model's folder.", "DIR", "-o", "--out")] = Path("model"),
-    config: Annotated[str | None, o.option("small, paper, paper-wide or a file.", "NAME|TOML")] = None,
+    config: Annotated[str | None, o.option("small, head-neck, lung, paper, paper-wide or a file.", "NAME|TOML")] = None,
     backbone: Annotated[str | None, o.option("drunet, punet, unet, cascade-unet or swinunetr.", "NAME")] = None,
     steps: Annotated[int | None, o.option("Stop after this many steps. Default: 2000.", "N")] = None,
     minutes: Annotated[float | None, o.option("Stop after this long.", "MINUTES")] = None,
-    start_from: Annotated[Path | None, o.option("Fine-tune this model.", "MODEL", "--from")] = None,
+    start_from: Annotated[str | None, o.option("Fine-tune head-neck, lung or a model's folder.", "MODEL", "--from")] = None,
     resume: Annotated[bool, o.option("Continue the run in the model's folder.", None, "--resume")] = False,
     seed: Annotated[int | None, o.option("Default: 0.", "N")] = None,
     device: o.Device = "auto",
@@ -83,12 +83,9 @@ class _TrainingLog:
         self._said_at, done = time.monotonic(), progress.done(recipe)
         left = round(progress.seconds * (1 - done) / done)
         line = f"Step {progress.step} ({done:.0%}), {left // 3600}:{left // 60 % 60:02}:{left % 60:02} left"
-        if progress.totals:
-            say(f"{line}, L1 {progress.totals['reconstruction'] / progress.totals['steps']:.4f}")
-        else:
-            row = progress.rows[-1]
-            validation = f", validation MAE {row['validation_mae_gy']:.2f} Gy" if "validation_mae_gy" in row else ""
-            say(f"{line}, L1 {row['reconstruction']:.4f}{validation}")
+        row = {name: total / progress.totals["steps"] for name, total in progress.totals.items()} or progress.rows[-1]
+        validation = f", validation MAE {row['validation_mae_gy']:.2f} Gy" if "validation_mae_gy" in row else ""
+        say(f"{line}, L1 {row['reconstruction']:.4f}{validation}")
 
 
 @o.with_groups(about=o.export_options, cohort=o.cohort_options)
@@ -99,7 +96,7 @@ def evaluate(
     model: o.Model = None,
     no_angles: o.NoAngles = False,
     no_mode: o.NoMode = False,
-    classifier: Annotated[Path | None, o.option("The model whose mode classifier gives CEL.", "MODEL")] = None,
+    classifier: Annotated[str | None, o.option("The model whose mode classifier gives CEL.", "MODEL")] = None,
     no_possible_dose: o.NoPossibleDose = False,
     csv: Annotated[Path | None, o.option("Write each patient's scores.", "CSV")] = None,
     report: o.Report = None,

@@ -18,6 +18,7 @@ Shape = tuple[int, int, int]
 MAX_VOXELS = 600_000_000
 ALIGNED_VOXELS = 1e-4  # positions closer than this share of a voxel are one position
 _CHUNK_VOXELS = 2_000_000
+_GOLDEN = (5**0.5 - 1) / 2
 
 
 def triple(values: ArrayLike) -> Triple:
@@ -75,6 +76,10 @@ class Grid:
             [self.centres_mm(a)[i] for a, i in enumerate(np.unravel_index(flat_indices, self.shape))][::-1], 1
         )
 
+    def index_of(self, points_mm: ArrayLike) -> np.ndarray:
+        """The fractional (z, y, x) indices of (..., 3) points."""
+        return (np.asarray(points_mm)[..., ::-1] - self.origin_mm) / self.spacing_mm
+
     def within(self, low_mm: ArrayLike, high_mm: ArrayLike) -> "Grid":
         """The part of this grid that a box touches, or the nearest voxels if it touches none."""
         half = np.array(self.spacing_mm) / 2
@@ -118,6 +123,22 @@ class Volume:
         """The centre of a mask, as (x, y, z)."""
         profiles = [self.values.sum(axis=others, dtype=np.float64) for others in ((1, 2), (0, 2), (0, 1))]
         return triple([np.average(self.grid.centres_mm(a), weights=profiles[a]) for a in (2, 1, 0)])
+
+    def stratified_points(self, count: int) -> np.ndarray:
+        """The centre of one voxel from each of `count` equal shares of a mask. An empty mask has none."""
+        voxels = np.flatnonzero(self.values)
+        if not len(voxels):
+            return np.empty((0, 3))
+        filled = self.values.ravel()[voxels].cumsum(dtype=np.float64)
+        order = np.arange(count)
+        shares = (order + (0.5 + order**2 * _GOLDEN) % 1) / count
+        return self.grid.points_mm(voxels[np.searchsorted(filled, shares * filled[-1])])
+
+    def nearest(self, points_mm: np.ndarray) -> np.ndarray:
+        """The nearest voxel's value, and zero outside."""
+        index = np.rint(self.grid.index_of(points_mm)).astype(int)
+        clipped = index.clip(0, np.array(self.grid.shape) - 1)
+        return self.values[tuple(clipped.T)] * (index == clipped).all(axis=1)
 
     def _resampled(self, grid: Grid, outside: float | None, widths: Triple) -> "Volume":
         if grid == self.grid:

@@ -7,26 +7,42 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dosepred.errors import DosepredError
-from dosepred.models.inputs import DOSE_SCALE, FLAGS, GATE_CHANNELS, Inputs
+from dosepred.models.inputs import DOSE_SCALE, FLAGS, GATE_CHANNELS, GUIDES, Inputs
 from dosepred.models.recipe import Network
-from dosepred.models.unets import Encoder, UNet, convolution
+from dosepred.models.unets import Encoder, UNet, convolution, cropped, doubled, padded
 
 DOSE_FEATURES = 2
 _LATENT = 6
 _FLAG_GAIN = 10.0  # a flag has one weight, which must cross the sigmoid within hundreds of steps
+_USUAL_LOG_ERROR = -2.0
 
 
 class Generated(NamedTuple):
-    """The dose is `expected × (1 + streaks)`. `coarse` is a cascade's first dose, and `kl` a PUNet's divergence."""
+    """The dose is `expected × (1 + streaks)`, and `terms` give `expected` on any grid: see `corrected`.
 
+    `log_error` is the logarithm of the mean absolute error that the network expects of itself. `coarse` is a cascade's
+    first dose, and `kl` a PUNet's divergence.
+    """
+
+    terms: Tensor
     expected: Tensor
     streaks: Tensor
+    log_error: Tensor
     coarse: Tensor | None = None
     kl: Tensor | None = None
 
     @property
     def dose(self) -> Tensor:
         return self.expected * (1 + self.streaks)
+
+
+def corrected(terms: Tensor, guides: Tensor) -> Tensor:
+    """The scaled dose plate, plus the first term, plus any others times their guides.
+
+    Terms are smooth and may be interpolated. The guides bring the edges of the case's own voxels.
+    """
+    dose = guides[:, -1:] * DOSE_SCALE + terms[:, :1]
+    return dose + (terms[:, 1:] * guides).sum(1, keepdim=True) if terms.shape[1] > 1 else dose
 
 
 class Generator(nn.Module):
@@ -40,59 +56,68 @@ class Generator(nn.Module):
         if kind == "swinunetr":
             self.body: nn.Module = _Swin(channels + gates, features)
         else:
-            self.body = UNet(channels, gates, widths, residual=kind == "drunet")
+            self.body = UNet(channels, gates, widths, kind == "drunet", network.patch, network.dropout)
         if kind == "cascade-unet":
-            self.coarse_head = convolution(features, 1, 1, gain=0.05)
-            self.second = UNet(channels + features, gates, [2 * width for width in widths], residual=False)
+            self.coarse_head = _Head(features, 1)
+            self.second = UNet(channels + features, gates, [2 * width for width in widths], False, 1, network.dropout)
             features *= 2
         if kind == "punet":
             self.prior, self.posterior = (Encoder(channels + extra, widths, 2 * _LATENT) for extra in (0, 1))
             self.combine = convolution(features + _LATENT, features, 1)
-        self.head = convolution(features, 1, 1, gain=0.05)
+        self.head = _Head(features, network.patch)
         self.streak_head = _StreakDepth(features) if network.conditions else None
-
-    @property
-    def is_local(self) -> bool:
-        """Whether it gives the same dose on inputs of any size. The others see the body one crop at a time."""
-        return self.network.backbone not in ("punet", "swinunetr")
-
-    @property
-    def size_multiple(self) -> int:
-        return 2 ** (len(self.network.widths) - 1)
+        self.error_head = convolution(features, 1, 1, gain=0.0)
 
     def forward(self, inputs: Inputs, reference: Tensor | None = None) -> Generated:
-        images, gates = inputs.images(self.network), inputs.gates()
-        size = images.shape[2:]
-        images = _padded(images, self.size_multiple)
-        features = self.body(images, gates if self.network.conditions else gates[:, :0])
+        network, gates, body = self.network, inputs.gates(), inputs.body
+        images, guides = padded(inputs.images(network), network.patch), inputs.guides()
+        features = self.body(images, gates if network.conditions else gates[:, :0])
 
-        def dose_from(head: nn.Module, features: Tensor) -> Tensor:
-            dose = head(features)[..., : size[0], : size[1], : size[2]].float()  # bf16 steps by 0.5 Gy near 70 Gy
-            return (dose + inputs.base_dose() * DOSE_SCALE if self.network.dose_plate else dose) * (inputs.body > 0)
+        def at_voxels(patches: Tensor) -> Tensor:
+            return cropped(doubled(patches) if network.patch > 1 else patches, body)
 
         coarse = kl = None
-        if self.network.backbone == "cascade-unet":
-            coarse = dose_from(self.coarse_head, features)
+        if network.backbone == "cascade-unet":
+            coarse = corrected(self.coarse_head(features), guides) * (body > 0)
             features = self.second(torch.cat([images, features], 1), gates)
-        if self.network.backbone == "punet":
-            latent, kl = self._latent(images, inputs.noise, reference)
+        if network.backbone == "punet":
+            latent, kl = self._latent(inputs.images(network), inputs.noise, reference)
             latent = latent[..., None, None, None].expand(-1, -1, *features.shape[2:])
             features = F.silu(self.combine(torch.cat([features, latent], 1)))
-        streaks = images.new_zeros(())
+        streaks = torch.zeros_like(body)
         if self.streak_head:
-            streaks = (
-                self.streak_head(features, inputs.flags())[..., : size[0], : size[1], : size[2]] * inputs.streaks()
-            )
-        return Generated(dose_from(self.head, features), streaks, coarse, kl)
+            streaks = at_voxels(self.streak_head(features, inputs.flags())) * inputs.streaks()
+        terms = cropped(self.head(features), body)
+        log_error = at_voxels(self.error_head(features.detach()).float() + _USUAL_LOG_ERROR)
+        return Generated(terms, corrected(terms, guides) * (body > 0), streaks, log_error, coarse, kl)
 
     def _latent(self, images: Tensor, noise: Tensor, reference: Tensor | None) -> tuple[Tensor, Tensor | None]:
         mean, log_sd = prior = self.prior(images).chunk(2, 1)
         kl = None
         if reference is not None:
-            truth = _padded(reference / DOSE_SCALE, self.size_multiple)
-            mean, log_sd = self.posterior(torch.cat([images, truth], 1)).chunk(2, 1)
+            mean, log_sd = self.posterior(torch.cat([images, reference / DOSE_SCALE], 1)).chunk(2, 1)
             kl = gaussian_kl(mean, log_sd, *prior)
         return mean + log_sd.exp() * noise[:, :_LATENT], kl
+
+
+class _Head(nn.Module):
+    """The terms of the dose, in fp32: bf16 steps by 0.5 Gy near 70 Gy.
+
+    A patch has a term for each guide too, and adds a value of its own for each of its eight voxels.
+    """
+
+    def __init__(self, features: int, patch: int) -> None:
+        super().__init__()
+        self.terms = convolution(features, 1 if patch == 1 else 1 + GUIDES, 1, gain=0.05)
+        self.detail = convolution(features, 8, 1, gain=0.0) if patch > 1 else None
+
+    def forward(self, features: Tensor) -> Tensor:
+        terms = self.terms(features).float()
+        if not self.detail:
+            return terms
+        terms, detail = doubled(terms), self.detail(features).float().unflatten(1, (2, 2, 2))
+        first = terms[:, :1] + detail.permute(0, 4, 1, 5, 2, 6, 3).reshape(terms[:, :1].shape)
+        return torch.cat([first, terms[:, 1:]], 1)
 
 
 class _StreakDepth(nn.Module):
@@ -149,12 +174,6 @@ class _Swin(nn.Module):
         self.net = SwinUNETR(inputs, features, feature_size=12 * max(1, features // 12), norm_name=norm)
 
     def forward(self, images: Tensor, gates: Tensor) -> Tensor:
-        depth, height, width = images.shape[2:]
-        padded = _padded(torch.cat([images, gates.expand(-1, -1, depth, height, width)], 1), 32)
+        gated = torch.cat([images, gates.expand(-1, -1, *images.shape[2:])], 1)
         with torch.autocast("cpu", enabled=False):  # its deepest volumes are too thin: see `_Convolution`
-            return self.net(padded)[..., :depth, :height, :width]
-
-
-def _padded(images: Tensor, multiple: int) -> Tensor:
-    padding = [extra for size in images.shape[:1:-1] for extra in (0, -size % multiple)]
-    return F.pad(images, padding) if any(padding) else images
+            return cropped(self.net(padded(gated, 32)), images)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from dosepred.cases.case import Case
+from dosepred.cases.protocol import Protocol
 from dosepred.geometry.beam import MODES, Beam, Mode
 from dosepred.geometry.grid import Grid, Volume
 from dosepred.models.recipe import Network
@@ -19,12 +20,13 @@ from dosepred.plates.store import Plates, default_beams
 
 DOSE_SCALE = 4.0
 ANATOMY = ("density", "body", "prescription")
+GUIDES = 3
 NO_MODE = -1
 _GATE_NOISE, _MOST_BANDS = 2, 7
 NOISE_SIZE = _GATE_NOISE + 2 + _MOST_BANDS
 FLAGS = len(MODES) + 2
 GATE_CHANNELS = FLAGS + _GATE_NOISE
-WINDOW_MARGIN_MM = 60.0
+WINDOW_MARGIN_MM, _AIR_MM = 60.0, 6.0
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,10 @@ class Inputs:
     def base_dose(self) -> Tensor:
         """The dose plate that the conditions allow."""
         return torch.where(_spread(self.has_angles), self.beams[:, 2:], self.neutral)
+
+    def guides(self) -> Tensor:
+        """The density, the prescription and the dose plate."""
+        return torch.cat([self.anatomy[:, 0:3:2], self.base_dose()], 1)
 
     def images(self, network: Network) -> Tensor:
         parts = [self.anatomy]
@@ -98,19 +104,39 @@ def image_channels(network: Network, organs: Sequence[str]) -> tuple[str, ...]:
     )
 
 
+def mirror_order(protocol: Protocol) -> list[int]:
+    """The anatomy's channels, with left and right organs swapped."""
+    organs = [protocol.channels.index(organ.mirror or organ.name) for organ in protocol.organs]
+    return [*range(len(ANATOMY)), *(len(ANATOMY) + i for i in organs)]
+
+
 def mode_index(mode: Mode | None) -> int:
     return NO_MODE if mode is None else MODES.index(mode)
 
 
 def window(case: Case, network: Network, also: Grid | None = None) -> Grid:
     """The network's grid: the whole body across, and the slices near the targets and in the box `also`."""
-    box = case.target_mask().grid
-    low, high = case.grid.low_mm, case.grid.high_mm
+    box, body = case.target_mask().grid, case.body.trimmed().grid
+    low, high = (
+        np.maximum(case.grid.low_mm, body.low_mm - _AIR_MM),
+        np.minimum(case.grid.high_mm, body.high_mm + _AIR_MM),
+    )
     low[0] = max(low[0], min(box.low_mm[0] - WINDOW_MARGIN_MM, (also or box).low_mm[0]))
     high[0] = min(high[0], max(box.high_mm[0] + WINDOW_MARGIN_MM, (also or box).high_mm[0]))
     if network.spacing_mm is None:
         return case.grid.within(low, high)
     return Grid.covering(low, high, network.spacing_mm, case.target_centre_mm()[::-1])
+
+
+def dose_plates(
+    case: Case, plates: Plates, beams: Sequence[Beam], network: Network, neutral: bool
+) -> list[Volume | None]:
+    """That of `beams`, and the neutral one. What is not needed is None."""
+    beams = beams if network.conditions else ()
+    return [
+        plates.dose(beams) if beams and network.dose_plate else None,
+        plates.dose(default_beams(case)) if network.dose_plate and (neutral or not beams) else None,
+    ]
 
 
 def stacked_channels(
@@ -126,8 +152,7 @@ def stacked_channels(
         *(organs.get(name) for name in case.protocol.channels),
         plates.angle(beams) if beams else None,
         plates.beam(beams) if beams else None,
-        plates.dose(beams) if beams and network.dose_plate else None,
-        plates.dose(default_beams(case)) if network.dose_plate and (neutral or not beams) else None,
+        *dose_plates(case, plates, beams, network, neutral),
     ]
     channels = np.zeros((len(volumes), *grid.shape), np.float32)
     for channel, volume in zip(channels, volumes, strict=True):

@@ -1,8 +1,8 @@
 """How a model is built and trained. It is stored with the weights, so prediction repeats training's inputs."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from dosepred.cases.protocol import Size, Spacing
 from dosepred.storage import Record
@@ -16,14 +16,28 @@ Width = Annotated[int, Field(ge=1, le=1024)]
 class Network(Record):
     backbone: Backbone = "drunet"
     widths: tuple[Width, ...] = Field(default=(16, 32, 64, 96), min_length=2, max_length=5)
+    patch: Literal[1, 2] = 1  # with 2, the backbone has half the resolution and the head restores the detail
+    dropout: float = Field(default=0.0, ge=0, lt=1)  # of channels, below the finest scale
+    mirrored: bool = False  # a prediction is the mean of the patient's and its mirror image's
     conditions: bool = True  # the angle and beam plates, the mode and the gates
     dose_plate: bool = True  # as an input, and as the dose that the network corrects
     spacing_mm: tuple[Spacing, Spacing, Spacing] | None = None  # else each case's own
     crop: tuple[Size, Size, Size] | None = None  # else the protocol's
 
+    @property
+    def is_local(self) -> bool:
+        """Whether it gives the same dose on inputs of any size. The others see the body one crop at a time."""
+        return self.backbone not in ("punet", "swinunetr")
+
+    @model_validator(mode="after")
+    def _has_patches_where_it_can(self) -> Self:
+        if self.patch > 1 and self.backbone in ("cascade-unet", "swinunetr"):
+            raise ValueError(f"{self.backbone} needs patch = 1")
+        return self
+
 
 class Losses(Record):
-    """A weight of 0 switches a loss off."""
+    """A weight of 0 switches a loss off. The last three are taken at the case's own voxels, not the network's."""
 
     reconstruction: Weight = 1.0
     adversarial: Weight = 0.005
@@ -31,6 +45,9 @@ class Losses(Record):
     sdv: Weight = 0.15
     miss_consistency: Weight = 0.05
     kl: Weight = 0.001
+    voxels: Weight = 0.0
+    structures: Weight = 0.0
+    criteria: Weight = 0.0
 
 
 class Augmentation(Record):
@@ -40,6 +57,7 @@ class Augmentation(Record):
     flip: Share = 0.5
     resized_crop: Share = 0.5
     roam: Share = 0.25
+    max_rotation_deg: float = Field(default=30, ge=0, le=180)
 
 
 class Recipe(Record):

@@ -19,6 +19,7 @@ from dosepred.storage import Record, load_arrays, read_versioned, save_arrays
 
 FORMAT = 1
 DESCRIPTION, WEIGHTS, CLASSIFIER, CARD = "model.json", "weights.safetensors", "classifier.safetensors", "README.md"
+_BUNDLED = Path(__file__).parent / "bundled"
 
 
 class Description(Record):
@@ -35,7 +36,7 @@ class Description(Record):
 
     def architecture(self) -> tuple[object, ...]:
         network = self.recipe.network
-        return network.backbone, network.widths, image_channels(network, self.protocol.channels)
+        return network.backbone, network.widths, network.patch, image_channels(network, self.protocol.channels)
 
     def seal(self) -> str:
         """Of what the weights depend on."""
@@ -52,11 +53,14 @@ class Model:
     generator: Generator
 
 
+def bundled_models() -> dict[str, Path]:
+    return {file.parent.name: file.parent for file in sorted(_BUNDLED.glob(f"*/{DESCRIPTION}"))}
+
+
 def read_description(folder: Path) -> Description:
     if not (folder / DESCRIPTION).is_file():
-        raise InputError(
-            f"{folder} is not a model: it has no {DESCRIPTION}. Give a folder made by `train`, or physics."
-        )
+        names = ", ".join([*bundled_models(), "physics"])
+        raise InputError(f"{folder} is not a model: it has no {DESCRIPTION}. Give one made by `train`, or {names}.")
     return read_versioned(folder / DESCRIPTION, Description, FORMAT)
 
 

@@ -63,6 +63,7 @@ class _Part:
         self.grid, first = density.grid, beamlets[0]
         size = [count * first.pitch_mm + 2 * component.reach_mm for count in first.shape[::-1]]
         self.cells = [Lattice.spanning(b.centre_mm, size, component.pitch_mm) for b in beamlets]
+        density = density.trimmed()
         values = as_tensor(density.values, first.centre_mm.device)
         pitch, step = (2 * _COARSE_MM, _COARSE_MM) if component.is_smooth else (_RAY_PITCH_MM, _RAY_STEP_MM)
         self.fans = [

@@ -12,7 +12,6 @@ from dosepred.geometry.grid import Grid, Volume
 
 _TARGET_POINTS, _LEAST_TARGET_POINTS, _NEAR_POINTS, _FAR_POINTS, _ORGAN_POINTS = 4000, 400, 3000, 4000, 400
 _NEAR_MM = 10.0
-_GOLDEN = (5**0.5 - 1) / 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,8 +38,8 @@ def place_probes(case: Case, reached: Grid, density: float = 1.0) -> list[Probes
     is_near = nearby.interpolated(reached).values > 0.25
 
     def draw(role: Literal["target", "near", "far", "organ"], name: str, mask: Volume, count: float) -> Probes:
-        points = _draw(mask, round(count * density))
-        level = _read(prescription if role == "target" else nearby, points)
+        points = mask.stratified_points(round(count * density))
+        level = (prescription if role == "target" else nearby).nearest(points)
         return Probes(role, name, points, level, mask.volume_cc(), mask.volume_cc())
 
     groups = []
@@ -67,21 +66,3 @@ def place_probes(case: Case, reached: Grid, density: float = 1.0) -> list[Probes
 
 def all_points(groups: Sequence[Probes]) -> np.ndarray:
     return np.concatenate([group.points_mm for group in groups])
-
-
-def _draw(mask: Volume, count: int) -> np.ndarray:
-    """One voxel from each of `count` equal shares of the mask."""
-    voxels = np.flatnonzero(mask.values)
-    if not len(voxels):
-        return np.empty((0, 3))
-    filled = mask.values.ravel()[voxels].cumsum(dtype=np.float64)
-    order = np.arange(count)
-    shares = (order + (0.5 + order**2 * _GOLDEN) % 1) / count
-    return mask.grid.points_mm(voxels[np.searchsorted(filled, shares * filled[-1])])
-
-
-def _read(volume: Volume, points_mm: np.ndarray) -> np.ndarray:
-    """The nearest voxel's value, and zero outside."""
-    index = np.rint((points_mm[:, ::-1] - volume.grid.origin_mm) / volume.grid.spacing_mm).astype(int)
-    clipped = index.clip(0, np.array(volume.grid.shape) - 1)
-    return volume.values[tuple(clipped.T)] * (index == clipped).all(axis=1)

@@ -23,10 +23,10 @@ from dosepred.version import VERSION
 DEFAULT_STATIC_FIELDS = 7
 
 
-def default_beams(case: Case, mode: Mode | None = None) -> tuple[Beam, ...]:
-    """One full arc or, for `static`, even fields from 0°. Nothing in them comes from the plan's beams."""
-    angles = np.arange(DEFAULT_STATIC_FIELDS) * 360 / DEFAULT_STATIC_FIELDS
-    paths = [(angle,) for angle in angles.tolist()] if mode == "static" else [(180.0, 540.0)]
+def default_beams(case: Case, mode: Mode | None = None, angles: Sequence[float] = ()) -> tuple[Beam, ...]:
+    """One full arc or, for `static`, `angles` or else even fields from 0°. Nothing comes from the plan's beams."""
+    angles = angles or [360 * i / DEFAULT_STATIC_FIELDS for i in range(DEFAULT_STATIC_FIELDS)]
+    paths = [(angle,) for angle in angles] if mode == "static" else [(180.0, 540.0)]
     centre = triple(np.round(case.target_centre_mm(), 1))
     return tuple(Beam(path, centre, patient_position=case.patient_position) for path in paths)
 

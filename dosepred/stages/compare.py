@@ -53,7 +53,8 @@ def compare(
     candidates = list(dict.fromkeys([*arrangements, *([Conditions()] if case.beams else [])]))
     if len(candidates) < 2:
         raise UsageError("Give at least two arrangements, each as --angles or --arcs.")
-    anatomy, warnings, ranking = Anatomy.of(case), [], []
+    predictor, warnings = predictor.chosen(case, candidates)
+    anatomy, ranking = Anatomy.of(case), []
     wanted = wanted or protocol_goals(case.protocol, case.prescription_gy, case.fractions)
     if not wanted:
         warnings.append(

@@ -19,8 +19,8 @@ from dosepred.models.inputs import DOSE_SCALE, mode_index
 from dosepred.models.store import CLASSIFIER, Description, load_classifier
 from dosepred.stages.batch import Batch, Outcome
 from dosepred.stages.conditions import Conditions
-from dosepred.stages.patients import Job, Paths, absolute, gather, with_options
-from dosepred.stages.predictor import PHYSICS, Prediction, Predictor
+from dosepred.stages.patients import Job, Paths, gather, with_options
+from dosepred.stages.predictor import Prediction, Predictor, model_folder
 from dosepred.tables import CsvFormat
 
 COHORT_CSV = CsvFormat(("number", "case", *TITLES, "error"))
@@ -103,9 +103,7 @@ def evaluate(paths: Paths = (), options: EvaluateOptions | None = None, batch: B
         if path:
             check_replaceable(path, is_ours)
     predictor = Predictor.checked(options.model, options.device)
-    judge = (
-        absolute(options.classifier or predictor.model) if options.classifier or predictor.model != PHYSICS else None
-    )
+    judge = model_folder(options.classifier) if options.classifier else predictor.folder
     if judge and not load_classifier(judge, torch.device("cpu")):
         if options.classifier:
             raise InputError(f"{judge} has no mode classifier: it was not trained on both static and arc plans.")

@@ -120,13 +120,13 @@ class _Predicting:
             if not identity:
                 warnings.append("The case has no patient identity, so the dose is anonymous and links to no CT.")
             self._write_dicom(
-                path, prediction, identity, f"Model: {predictor.name}\nBeams: {_ascii(beams)[:2000]}\nRun: {stamp}"
+                path, prediction, identity, f"Model: {prediction.model}\nBeams: {_ascii(beams)[:2000]}\nRun: {stamp}"
             )
         else:
             self._write_array(path, prediction, stamp)
         return Predicted(
             path,
-            predictor.name,
+            prediction.model,
             beams=beams,
             targets=targets,
             organs={organ.name: tuple(roi.name for roi in organ.rois) for organ in case.organs},

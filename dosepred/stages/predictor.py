@@ -1,6 +1,7 @@
 """One case's predicted dose, in memory."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,9 +13,9 @@ from dosepred.errors import UsageError
 from dosepred.files import digest, stamps
 from dosepred.geometry.beam import Beam, Mode
 from dosepred.geometry.grid import Volume
-from dosepred.models.inference import network_doses
+from dosepred.models.inference import network_dose
 from dosepred.models.scope import Scope
-from dosepred.models.store import DESCRIPTION, WEIGHTS, Model, load_model, read_description
+from dosepred.models.store import DESCRIPTION, WEIGHTS, Description, Model, bundled_models, load_model, read_description
 from dosepred.plates.store import DEFAULT_STATIC_FIELDS, Plates, default_beams
 from dosepred.stages.conditions import Conditions
 from dosepred.stages.patients import absolute
@@ -25,10 +26,11 @@ MAX_SAMPLES = 200
 
 @dataclass(frozen=True)
 class Prediction:
-    """`case` has the organs that the model used. `spread_gy` is the standard deviation over the samples."""
+    """`case` has the organs that `model` used. `spread_gy` is a standard deviation, if samples were asked for."""
 
     case: Case
     dose_gy: Volume
+    model: str
     beams: tuple[Beam, ...]
     mode: Mode | None
     warnings: tuple[str, ...]
@@ -37,70 +39,88 @@ class Prediction:
 
 @dataclass(frozen=True)
 class Predictor:
-    """`model` is `physics` or a model's folder. It is loaded once in each process."""
+    """`model` is `physics`, a bundled model's name or a model's folder. It is loaded once in each process.
 
-    model: str | Path = PHYSICS
+    With None, each patient gets the bundled model whose training range holds it, or else `physics`.
+    """
+
+    model: str | Path | None = None
     device: str = "auto"
 
     @classmethod
     def checked(cls, model: str | Path | None, device: str = "auto") -> "Predictor":
-        predictor = cls(PHYSICS if model is None or str(model).lower() == PHYSICS else absolute(model), device)
+        predictor = cls(model and (model_folder(model) or PHYSICS), device)
         pick_device(device)
         predictor.network()
         return predictor
 
     @property
+    def folder(self) -> Path | None:
+        return model_folder(self.model) if self.model else None
+
+    @property
     def name(self) -> str:
-        return Path(self.model).name
+        return self.folder.name if self.folder else PHYSICS if self.model else "default"
 
     def fingerprint(self) -> str:
-        folder = Path(self.model)
-        if self.model == PHYSICS:
-            return PHYSICS
-        return digest(
-            read_description(folder), stamps(p for p in (folder / DESCRIPTION, folder / WEIGHTS) if p.exists())
-        )
+        if folder := self.folder:
+            return digest(
+                read_description(folder), stamps(p for p in (folder / DESCRIPTION, folder / WEIGHTS) if p.exists())
+            )
+        return PHYSICS if self.model else digest([Predictor(name).fingerprint() for name in bundled_models()])
 
     def network(self) -> Model | None:
-        return None if self.model == PHYSICS else _loaded(Path(self.model), self.device, self.fingerprint())
+        return self.folder and _loaded(self.folder, self.device, self.fingerprint())
+
+    def chosen(self, case: Case, alternatives: Sequence[Conditions]) -> tuple["Predictor", list[str]]:
+        """The one model for a patient under all the alternatives and, if the default is `physics`, why."""
+        if self.model:
+            return self, []
+        reason = f"no bundled model is for the protocol {case.protocol.name}"
+        for name, folder in bundled_models().items():
+            if _is_for(description := read_description(folder), case):
+                found = (d for c in alternatives for d in description.scope.departures(Scope.of(case, *c.of(case))))
+                if not (departures := "; ".join(dict.fromkeys(found))):
+                    return Predictor(name, self.device), []
+                reason = f"the patient is outside the training range of the model {name}: {departures}"
+        return Predictor(PHYSICS, self.device), [f"The dose is from physics, because {reason}."]
 
     def predict(
         self, case: Case, conditions: Conditions | None = None, samples: int = 0, case_folder: Path | None = None
     ) -> Prediction:
         """With `case_folder`, the plates that are stored there are used if they are fresh."""
-        conditions, model, prescription = conditions or Conditions(), self.network(), case.prescription_gy
-        beams, mode = conditions.of(case)
-        warnings = []
-        if samples and not (2 <= samples <= MAX_SAMPLES and model and _is_random(model)):
-            raise UsageError(f"--samples takes 2 to {MAX_SAMPLES}, and needs a trained model with noise as an input.")
+        conditions = conditions or Conditions()
+        predictor, warnings = self.chosen(case, [conditions])
+        model, (beams, mode) = predictor.network(), conditions.of(case)
+        if samples and not (2 <= samples <= MAX_SAMPLES and model):
+            raise UsageError(" ".join([f"--samples takes 2 to {MAX_SAMPLES}, and needs a trained model.", *warnings]))
         if case.beams and not beams and not conditions.hide_angles:
             warnings.append(f"The plan's beams are not used, because they are not of mode {mode}.")
         if model:
-            warnings += _scope_warnings(model, case, beams, mode)
-            case = case.under(model.description.protocol)
+            warnings += _scope_warnings(model.description, case, beams, mode)
+            case, angles = case.under(model.description.protocol), model.description.scope.angles
+            if angles and not beams and not model.description.recipe.hide_angles:
+                beams, mode = default_beams(case, "static", angles), "static"
+                warnings.append(f"No beam angles are given, so the model assumes the {len(beams)} of its training.")
+        elif not beams:
+            assumed = f"{DEFAULT_STATIC_FIELDS} even fields from 0°" if mode == "static" else "one full arc"
+            warnings.append(f"No beam angles are given, so physics assumes {assumed}.")
+            beams = default_beams(case, mode)
         plates = Plates(case, pick_device(self.device), case_folder)
-        if model:
-            doses = network_doses(model, case, plates, beams, mode, max(samples, 1))
-        else:
-            if not beams:
-                assumed = f"{DEFAULT_STATIC_FIELDS} even fields from 0°" if mode == "static" else "one full arc"
-                warnings.append(f"No beam angles are given, so physics assumes {assumed}.")
-                beams = default_beams(case, mode)
-            doses = iter([plates.dose(beams)])
+        dose, spread = network_dose(model, case, plates, beams, mode, samples) if model else (plates.dose(beams), None)
+        scale = np.float32(case.prescription_gy) * (case.possible_dose.values > 0 if case.possible_dose else 1)
 
-        scale = np.float32(prescription) * (case.possible_dose.values > 0 if case.possible_dose else 1)
-        first = next(doses).values
-        spread = None
-        if samples:
-            total, squares = np.zeros_like(first), np.zeros_like(first)
-            for dose in doses:
-                total += (offset := dose.values - first)
-                squares += offset**2
-            spread = Volume(case.grid, np.sqrt(((squares - total**2 / samples) / (samples - 1)).clip(0)) * scale)
-            first = first + total / samples
-        return Prediction(
-            case, Volume(case.grid, (first * scale).astype(np.float32)), beams, mode, tuple(warnings), spread
-        )
+        def in_gy(share: Volume) -> Volume:
+            return Volume(case.grid, (share.values * scale).astype(np.float32))
+
+        return Prediction(case, in_gy(dose), predictor.name, beams, mode, tuple(warnings), spread and in_gy(spread))
+
+
+def model_folder(model: str | Path) -> Path | None:
+    """None for `physics`. A name outranks a folder of that name, which `./lung` or a Path reaches."""
+    if isinstance(model, str) and model.lower() in (names := {PHYSICS: None} | bundled_models()):
+        return names[model.lower()]
+    return absolute(model)
 
 
 @functools.lru_cache(maxsize=2)
@@ -108,18 +128,19 @@ def _loaded(folder: Path, device: str, fingerprint: str) -> Model:
     return load_model(folder, pick_device(device))
 
 
-def _is_random(model: Model) -> bool:
-    network = model.description.recipe.network
-    return network.conditions or network.backbone == "punet"
+def _is_for(description: Description, case: Case) -> bool:
+    return set(case.protocol.channels) == set(description.protocol.channels)
 
 
-def _scope_warnings(model: Model, case: Case, beams: tuple[Beam, ...], mode: Mode | None) -> list[str]:
-    description, warnings = model.description, []
-    departures = description.scope.departures(Scope.of(case, beams, mode))
-    if set(case.protocol.channels) != set(description.protocol.channels):
+def _scope_warnings(description: Description, case: Case, beams: tuple[Beam, ...], mode: Mode | None) -> list[str]:
+    warnings, recipe, scope = [], description.recipe, description.scope
+    departures = scope.departures(Scope.of(case, beams, mode))
+    if not _is_for(description, case):
         departures.insert(0, f"its protocol is {case.protocol.name}, not {description.protocol.name}")
+    if recipe.network.conditions and scope.gap_deg and not (beams or recipe.hide_angles or scope.angles):
+        departures.append("no angles are given, and none were hidden in training")
     if departures:
         warnings.append(f"The patient is outside the model's training range: {'; '.join(departures)}.")
-    if beams and not description.recipe.network.conditions:
+    if beams and not recipe.network.conditions:
         warnings.append("This model has no input for beams, so the angles are not used.")
     return warnings

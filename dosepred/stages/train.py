@@ -23,6 +23,7 @@ from dosepred.models.scope import Scope
 from dosepred.stages.batch import Batch, Outcome
 from dosepred.stages.extract import Extraction
 from dosepred.stages.patients import Paths, absolute, gather, with_options
+from dosepred.stages.predictor import model_folder
 from dosepred.training import records
 from dosepred.training.config import build_recipe
 from dosepred.training.loop import CHECKPOINT, Progress, Trainer
@@ -72,9 +73,7 @@ def train(
     folder, options, batch = absolute(out), options or TrainOptions(), batch or Batch()
     with joined(pick_device(options.device)) as ranks, locked(folder, wait=False) if ranks.is_first else nullcontext():
         earlier = _earlier_run(folder, options, batch.overwrite)
-        start = (
-            None if earlier or not options.start_from else store.load_model(absolute(options.start_from), ranks.device)
-        )
+        start = None if earlier or not options.start_from else _starting_model(options.start_from, ranks.device)
         source = earlier or (start.description if start else None)
         recipe = _recipe(options, source, is_resumed=bool(earlier))
         if recipe.batch_size % ranks.count:
@@ -128,6 +127,12 @@ def _earlier_run(folder: Path, options: TrainOptions, overwrite: bool) -> store.
     return None
 
 
+def _starting_model(model: str | Path, device: torch.device) -> store.Model:
+    if not (folder := model_folder(model)):
+        raise UsageError("--from needs a trained model, and physics has no weights.")
+    return store.load_model(folder, device)
+
+
 def _recipe(options: TrainOptions, source: store.Description | None, is_resumed: bool) -> Recipe:
     typed = {
         "network": {"backbone": options.backbone},
@@ -169,7 +174,7 @@ def _prepare(
     cases += [(outcome.name, outcome.result.folder) for outcome in extracted if outcome.result]
     failed: list[Outcome] = [outcome for outcome in extracted if outcome.error]
     if protocol := source.protocol if source else _commonest_protocol([case for _, case in cases]):
-        preparation = Preparation(protocol, recipe.network, _scratch(folder), str(ranks.device))
+        preparation = Preparation(protocol, recipe.network, _scratch(folder), str(ranks.device), recipe.hide_angles > 0)
         outcomes = ranks.gathered(batch.run(preparation, cases[ranks.rank :: ranks.count]))
         failed += [outcome for outcome in outcomes if outcome.error]
         if samples := [outcome.result for outcome in outcomes if outcome.result]:

@@ -14,7 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dosepred.geometry.grid import Shape
+from dosepred.geometry.grid import Shape, axis_taps, shape_of
 from dosepred.models.inputs import (
     ANATOMY,
     DOSE_SCALE,
@@ -22,16 +22,18 @@ from dosepred.models.inputs import (
     NOISE_SIZE,
     Inputs,
     as_inputs,
+    mirror_order,
     mode_index,
     target_radius_mm,
 )
 from dosepred.models.recipe import Augmentation
 from dosepred.models.store import Description
 from dosepred.plates.view import as_tensor
+from dosepred.training.points import Points, some_points
 from dosepred.training.samples import TRUTH_CHANNELS, Sample
 
-MAX_ROTATION_DEG = 30.0
 _ZOOM, _SHIFT = 1.15, 0.1  # of the random resized crop; the shift is a share of the crop
+_SIZE_STEP = 8  # of a crop that shrinks: each new shape costs memory
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,9 @@ class Example:
     """The part of a sample that a crop needs. Voxel `i` from the crop's middle is at `centre + matrix @ i`."""
 
     values: np.ndarray
+    crop: Shape
+    points: np.ndarray
+    roi_cc: tuple[float, ...]
     matrix: np.ndarray
     centre: np.ndarray
     target_centre: np.ndarray
@@ -58,6 +63,7 @@ class Batch:
     reference: Tensor
     weight: Tensor
     rois: Tensor
+    points: Points
 
 
 def training_example(samples: Sequence[Sample], number: int, description: Description) -> Example:
@@ -81,14 +87,16 @@ def read_example(
     sample: Sample, description: Description, chances: Augmentation, random: np.random.Generator
 ) -> Example:
     values, crop, facts = np.load(sample.path, mmap_mode="r"), np.array(description.crop), sample.facts
-    spacing, shape = np.array(facts.spacing_mm), np.array(values.shape[1:])
+    spacing, shape = np.array(facts.spacing_mm), np.array(values.shape)[[2, 0, 1]]
+    if description.recipe.batch_size == 1 and description.recipe.network.is_local:  # no step is spent on air
+        crop = np.minimum(crop, -(-shape // _SIZE_STEP) * _SIZE_STEP)
     rotates, flips, resizes, roams = random.random(4) < (
         chances.rotate,
         chances.flip,
         chances.resized_crop,
         chances.roam,
     )
-    angle = math.radians(random.uniform(-MAX_ROTATION_DEG, MAX_ROTATION_DEG)) * rotates
+    angle = math.radians(random.uniform(-1, 1) * chances.max_rotation_deg) * rotates
     cos, sin = math.cos(angle), math.sin(angle)
     rotation = np.array([[1, 0, 0], [0, cos, -sin], [0, sin, cos]]) * spacing / spacing[:, None]
     matrix = rotation * _ZOOM ** (random.uniform(-1, 1, 3) * resizes) * (1, 1, -1 if flips else 1)
@@ -99,14 +107,17 @@ def read_example(
     corners = np.array(list(itertools.product(*((-n / 2, n / 2) for n in crop)))) @ matrix.T + centre
     low = np.floor(corners.min(0)).astype(int).clip(0, shape - 1)
     high = (np.ceil(corners.max(0)).astype(int) + 1).clip(low + 1, shape)
-    order = np.arange(len(values))
-    for i, organ in enumerate(description.protocol.organs):
-        if flips and organ.mirror:
-            order[len(ANATOMY) + i] = len(ANATOMY) + description.protocol.channels.index(organ.mirror)
-    part = values[:, low[0] : high[0], low[1] : high[1], low[2] : high[2]][order]
+    part = np.array(values[low[1] : high[1], low[2] : high[2], low[0] : high[0]])
+    if swapped := {a: b for a, b in enumerate(mirror_order(description.protocol)) if flips and a != b}:
+        part[..., list(swapped)] = part[..., list(swapped.values())]
     noise = random.standard_normal(NOISE_SIZE)
+    points = some_points(np.load(sample.points_path, mmap_mode="r"), random)
+    points[..., :3] = (points[..., :3] - centre) @ (np.linalg.inv(matrix).T * 2 / crop)
     return Example(
         part,
+        shape_of(crop),
+        points,
+        facts.roi_cc,
         matrix,
         centre - low,
         facts.target_centre - low,
@@ -118,8 +129,8 @@ def read_example(
     )
 
 
-def make_batch(examples: Sequence[Example], crop: Shape, device: torch.device) -> Batch:
-    channels, offset = map(torch.cat, zip(*(_resampled(example, crop, device) for example in examples), strict=True))
+def make_batch(examples: Sequence[Example], device: torch.device) -> Batch:
+    channels, offset = map(torch.cat, zip(*(_resampled(example, device) for example in examples), strict=True))
     channels, truth = channels[:, :-TRUTH_CHANNELS], channels[:, -TRUTH_CHANNELS:]
     mode, hides_angles, hides_mode = torch.tensor(
         [(e.mode, e.hides_angles, e.hides_mode) for e in examples], device=device
@@ -131,18 +142,39 @@ def make_batch(examples: Sequence[Example], crop: Shape, device: torch.device) -
     )
     weight = (known.body > 0) * (truth[:, 1:2] > 0.99).float()
     rois = torch.cat([truth[:, 2:], known.anatomy[:, len(ANATOMY) :]], 1) * weight
-    return Batch(known, shown, truth[:, :1] * DOSE_SCALE * weight, weight, rois)
+    rows, roi_cc = (as_tensor(np.stack(v), device) for v in zip(*((e.points, e.roi_cc) for e in examples), strict=True))
+    points = Points.of(rows, roi_cc, shown.has_angles)
+    return Batch(known, shown, truth[:, :1] * DOSE_SCALE * weight, weight, rois, points)
 
 
-def _resampled(example: Example, crop: Shape, device: torch.device) -> tuple[Tensor, Tensor]:
-    """All channels of the crop, and the way from the target's centre in its first slice."""
-    values = torch.from_numpy(example.values).to(device, non_blocking=True).float()[None]
-    steps = torch.stack(
-        torch.meshgrid(*(torch.arange(n, device=device) - (n - 1) / 2 for n in crop), indexing="ij"), -1
+def _resampled(example: Example, device: torch.device) -> tuple[Tensor, Tensor]:
+    """All channels of the crop, and the way from the target's centre in its first slice.
+
+    Slices do not tilt, so it is a weighted sum of four whole rows along z, and then one of two slices.
+    """
+    height, width, depth, channels = example.values.shape
+    z, y, x = (np.arange(n) - (n - 1) / 2 for n in example.crop)
+    plane = np.stack(np.meshgrid(y, x, indexing="ij"), -1) @ example.matrix[1:, 1:].T + example.centre[1:]
+    (ys, y_weights), (xs, x_weights) = _taps(plane[..., 0].ravel(), height), _taps(plane[..., 1].ravel(), width)
+    rows = F.embedding_bag(
+        torch.from_numpy((ys[:, None] * width + xs).reshape(-1, ys.shape[1]).T).to(device),
+        torch.from_numpy(example.values).to(device, non_blocking=True).float().view(height * width, -1),
+        per_sample_weights=as_tensor((y_weights[:, None] * x_weights).reshape(-1, ys.shape[1]).T, device),
+        mode="sum",
     )
-    index = steps @ as_tensor(example.matrix.T, device) + as_tensor(example.centre, device)
-    unit = (2 * index + 1) / index.new_tensor(values.shape[2:]) - 1
-    sampled = F.grid_sample(values, unit.flip(-1)[None], align_corners=False)
-    sampled = F.threshold(sampled, 1e-4, 0.0)  # rounding in the weights must not grow the body by a voxel
-    offset = (index[:1] - as_tensor(example.target_centre, device)) * as_tensor(example.voxel_in_radii, device)
-    return sampled, offset[..., 1:].movedim(-1, 0)[None]
+    zs, z_weights = _taps(z * example.matrix[0, 0] + example.centre[0], depth)
+    sources = zs.T[:, None] + depth * np.arange(len(rows))[:, None]
+    sampled = F.embedding_bag(
+        torch.from_numpy(sources).to(device).flatten(0, 1),
+        rows.view(-1, channels),
+        per_sample_weights=as_tensor(np.broadcast_to(z_weights.T[:, None], sources.shape), device).flatten(0, 1),
+        mode="sum",
+    )
+    offset = as_tensor((plane - example.target_centre[1:]) * example.voxel_in_radii[1:], device)
+    return sampled.view(1, *example.crop, channels).movedim(-1, 1), offset.movedim(-1, 0)[None, :, None]
+
+
+def _taps(index: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Linear interpolation, with zero outside."""
+    sources, weights = axis_taps(index + 1, size + 2)
+    return (sources - 1).clip(0, size - 1), weights * ((sources > 0) & (sources <= size))

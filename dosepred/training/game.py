@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from dosepred.devices import has_bf16
-from dosepred.models.generator import DOSE_FEATURES, Generator, ModeEncoder, dose_features
+from dosepred.models.generator import DOSE_FEATURES, Generated, Generator, ModeEncoder, corrected, dose_features
 from dosepred.models.inputs import FLAGS
 from dosepred.models.store import Description
 from dosepred.models.unets import Encoder
@@ -42,9 +42,15 @@ class Game(nn.Module):
 
     def forward(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
         """The weighted sum, and each loss by name."""
+        weights = self.recipe.losses
+        with self._precision(batch.reference.device):
+            generated = self.generator(batch.shown, batch.reference)
+        terms = self._on_the_grid(batch, generated) | self._at_points(batch, generated)
+        means = {name: term.mean() for name, term in terms.items()}
+        return torch.stack([getattr(weights, name, 1.0) * mean for name, mean in means.items()]).sum(), means
+
+    def _on_the_grid(self, batch: Batch, generated: Generated) -> dict[str, Tensor]:
         weights, shown, reference = self.recipe.losses, batch.shown, batch.reference
-        with self._precision(reference.device):
-            generated = self.generator(shown, reference)
         expected, dose = generated.expected * batch.weight, generated.dose * batch.weight
         softened = expected.lerp(dose, _STREAKS_IN_L1)
         terms = {"reconstruction": losses.reconstruction_loss(reference, softened, batch.weight)}
@@ -68,8 +74,21 @@ class Game(nn.Module):
             for name, network in (("encoder", self.encoder), ("classifier", self.classifier)):
                 if network:
                     terms[name] = losses.classification_loss(network(reference), batch.known.mode)
-        means = {name: term.mean() for name, term in terms.items()}
-        return torch.stack([getattr(weights, name, 1.0) * mean for name, mean in means.items()]).sum(), means
+        return terms
+
+    def _at_points(self, batch: Batch, generated: Generated) -> dict[str, Tensor]:
+        """`spread` trains only the head that foresees the error."""
+        weights, points = self.recipe.losses, batch.points
+        dose = corrected(points.read(generated.terms), points.guides)
+        errors = (dose - points.reference).abs()
+        terms = {"spread": losses.spread_loss(points, errors.detach(), points.read(generated.log_error))}
+        if weights.voxels:
+            terms["voxels"] = losses.voxels_loss(points, errors)
+        if weights.structures:
+            terms["structures"] = losses.structures_loss(points, errors)
+        if weights.criteria:
+            terms["criteria"] = losses.criteria_loss(points, dose)
+        return terms
 
     def validation_loss(self, generator: Generator, batch: Batch, dose: Tensor) -> Tensor:
         """What picks the best weights: the error of `dose`, and whether the mode still shows with the angles hidden."""

@@ -66,7 +66,7 @@ class Trainer:
             torch.manual_seed(self._recipe.seed)
             self.game = Game(description)
         self.game.to(ranks.device, memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
-        self._average = copy.deepcopy(self.game.generator).requires_grad_(False)
+        self._average = copy.deepcopy(self.game.generator).eval().requires_grad_(False)
         self._optimiser = Optimiser(self.game, self._recipe.weight_decay)
         self.progress = Progress(digest([[sample.path.name for sample in part] for part in (training, validation)]))
 
@@ -97,11 +97,12 @@ class Trainer:
             self.game.generator.compile()
         game = DistributedDataParallel(self.game) if ranks.count > 1 else self.game
         started, saved_at = time.monotonic() - progress.seconds, progress.seconds
-        with ThreadPoolExecutor(1) as reader:
+        with ThreadPoolExecutor(1) as reader, torch.random.fork_rng(devices=[]):
             upcoming = reader.submit(self._examples, progress.step)
             while progress.done(recipe) < 1:
                 examples, upcoming = upcoming.result(), reader.submit(self._examples, progress.step + 1)
-                total, terms = game(make_batch(examples, self._description.crop, ranks.device))
+                torch.manual_seed(int(digest(recipe.seed, progress.step, ranks.rank)[:8], 16))  # for dropout
+                total, terms = game(make_batch(examples, ranks.device))
                 total.backward()
                 seconds, *values = self._agreed(time.monotonic() - started, list(terms.values()))
                 self._update()
@@ -151,7 +152,7 @@ class Trainer:
         """Adds a row of metrics, and keeps the weights if they are the best. With no validation, the last are."""
         progress, ranks, sums = self.progress, self._ranks, defaultdict[str, float](float)
         for sample in self._validation[ranks.rank :: ranks.count]:
-            batch = make_batch([plain_example(sample, self._description)], self._description.crop, ranks.device)
+            batch = make_batch([plain_example(sample, self._description)], ranks.device)
             dose, gy = self._average(batch.known).dose.clamp(min=0), sample.facts.scope.prescription_gy[0] / DOSE_SCALE
             sums["validation_mae_gy"] += float(reconstruction_loss(batch.reference, dose, batch.weight)) * gy
             sums["validation_sde_gy2"] += float(sdv_loss(batch.reference, dose, batch.rois)) * gy**2

@@ -1,10 +1,14 @@
-"""The paper's losses. Each gives one value for each patient of a batch."""
+"""The paper's losses, and ours at the case's own voxels. Each gives one value for each patient of a batch."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from dosepred.models.inputs import NO_MODE
+from dosepred.training.points import BODY_GROUPS, TARGET_LEVELS, Points
+
+_TARGET_BANDS = ((0.005, 0.015), (0.04, 0.06), (0.985, 0.995))  # of the sorted doses: around D99, D95 and D1
+_HOT_CC = 0.2  # the mean of an organ's hottest 0.2 cc is about its D0.1cc
 
 
 def reconstruction_loss(reference: Tensor, predicted: Tensor, weight: Tensor) -> Tensor:
@@ -41,6 +45,37 @@ def miss_consistency_loss(
     """
     in_mode = (hidden_logits.softmax(1) - given_logits.softmax(1)).abs().mean(1)
     return roi_mean((hidden - given).abs(), rois) + in_mode * (mode != NO_MODE)
+
+
+def voxels_loss(points: Points, errors: Tensor) -> Tensor:
+    """The mean of (batch, 1, group, point) errors over the body."""
+    return roi_mean(errors[:, :, :BODY_GROUPS], points.weight[:, :, :BODY_GROUPS])
+
+
+def structures_loss(points: Points, errors: Tensor) -> Tensor:
+    """Their mean in each ROI, averaged over the ROIs."""
+    weight = points.weight[:, 0, BODY_GROUPS:]
+    means = (errors[:, 0, BODY_GROUPS:] * weight).sum(2) / weight.sum(2).clamp(min=1)
+    return means.sum(1) / weight.amax(2).sum(1).clamp(min=1)
+
+
+def criteria_loss(points: Points, predicted: Tensor) -> Tensor:
+    """The mean absolute error of the criteria in DDE. Each is a mean over a band of the ROI's sorted doses."""
+    predicted = torch.where(points.weight > 0, predicted, points.reference)
+    gaps = predicted[:, 0, BODY_GROUPS:].sort().values - points.reference[:, 0, BODY_GROUPS:].sort().values
+    count, present = gaps.shape[2], points.roi_cc > 0
+    targets, organs = gaps[:, :TARGET_LEVELS], gaps[:, TARGET_LEVELS:]
+    hot = (count * _HOT_CC / points.roi_cc[:, TARGET_LEVELS:, None]).round().clamp(1, count)
+    is_hot = torch.arange(count, device=gaps.device) >= count - hot
+    errors = [targets[..., round(low * count) : round(high * count)].mean(2) for low, high in _TARGET_BANDS]
+    errors += [organs.mean(2), (organs * is_hot / hot).sum(2)]
+    criteria = len(_TARGET_BANDS) * present[:, :TARGET_LEVELS].sum(1) + 2 * present[:, TARGET_LEVELS:].sum(1)
+    return torch.cat(errors, 1).abs().sum(1) / criteria.clamp(min=1)
+
+
+def spread_loss(points: Points, errors: Tensor, log_error: Tensor) -> Tensor:
+    """The negative log-likelihood of absolute errors under Laplace distributions of the expected size."""
+    return roi_mean(errors * (-log_error).exp() + log_error, points.weight)
 
 
 def roi_mean(values: Tensor, rois: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from dosepred.files import write_text, writing
+from dosepred.models.scope import RANGES, range_text
 from dosepred.models.store import CARD, Description
 
 METRICS, CURVES = "metrics.csv", "learning-curves.png"
@@ -61,10 +62,9 @@ It has seen only the plans that it was trained on, and predicts what their plann
 | | Range in training |
 |---|---|
 | Modes | {", ".join(scope.modes) or "unknown"} |
-| Static fields | {"{:g} to {:g}".format(*scope.fields) if scope.fields else "none"} |
 | Couch kicks | {"yes" if scope.couch_kicks else "no"} |
-| Prescription levels | {scope.levels[0]:g} to {scope.levels[1]:g} |
-| Highest prescription | {scope.prescription_gy[0]:g} to {scope.prescription_gy[1]:g} Gy |
-| Target volume | {scope.target_cc[0]:g} to {scope.target_cc[1]:g} cc |
 """
+    for name, (what, unit, _) in RANGES.items():
+        if ends := getattr(scope, name):
+            text += f"| {what.capitalize()} | {range_text(ends, unit)} |\n"
     write_text(folder / CARD, text)
