@@ -41,7 +41,7 @@ def train(
     backbone: Annotated[str | None, o.option("drunet, punet, unet, cascade-unet or swinunetr.", "NAME")] = None,
     steps: Annotated[int | None, o.option("Stop after this many steps. Default: 2000.", "N")] = None,
     minutes: Annotated[float | None, o.option("Stop after this long.", "MINUTES")] = None,
-    start_from: Annotated[str | None, o.option("Fine-tune head-neck, lung or a model's folder.", "MODEL", "--from")] = None,
+    start_from: Annotated[str | None, o.option("Fine-tune head-neck, lung or a folder.", "MODEL", "--from")] = None,
     resume: Annotated[bool, o.option("Continue the run in the model's folder.", None, "--resume")] = False,
     seed: Annotated[int | None, o.option("Default: 0.", "N")] = None,
     device: o.Device = "auto",

@@ -37,7 +37,7 @@ Patients = Annotated[
 ]
 Json = Annotated[bool, option("Print JSON lines.", None, "--json")]
 Device = Annotated[str, option("auto, cpu or cuda.", "DEVICE")]
-Model = Annotated[str | None, option("A model's folder, or physics (the default).", "NAME|DIR")]
+Model = Annotated[str | None, option("head-neck, lung, physics or a folder. Default: by the patient.", "NAME|DIR")]
 Manifest = Annotated[Path | None, _cohort("Each patient's targets, prescription and so on.", "CSV")]
 Goals = Annotated[Path | None, option("Goals, one on each line, like: Lung V20Gy < 35%", "FILE")]
 Report = Annotated[Path | None, option("Write a self-contained page.", "HTML")]

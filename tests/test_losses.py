@@ -4,9 +4,10 @@ import pytest
 import torch
 
 from dosepred.models.generator import gaussian_kl
-from dosepred.models.inputs import NO_MODE
+from dosepred.models.inputs import DOSE_SCALE, NO_MODE
 from dosepred.training import losses
 from dosepred.training.optimiser import orthogonalised
+from dosepred.training.points import BODY_GROUPS, Points
 
 
 def volume(*rows):
@@ -21,6 +22,35 @@ LOG_3 = math.log(3)
 
 def test_reconstruction_counts_only_known_voxels():
     assert losses.reconstruction_loss(REFERENCE, PREDICTED, volume([1, 1, 1, 0])).item() == pytest.approx(1.5 / 3)
+
+
+def points_of(reference, roi_cc):
+    """Every group has the same reference. The body's second half of points is outside the crop."""
+    rows = torch.zeros(1, BODY_GROUPS + len(roi_cc), len(reference), 8)
+    rows[..., -1], rows[:, :BODY_GROUPS, len(reference) // 2 :, 0] = reference / DOSE_SCALE, 2
+    return Points.of(rows, torch.tensor([roi_cc]), torch.tensor([True]))
+
+
+def test_losses_at_points_skip_what_is_outside_the_crop_or_absent():
+    points, errors = points_of(torch.zeros(4), [5.0, 0, 0, 1]), torch.tensor([1.0, 2, 3, 6]).repeat(1, 1, 12, 1)
+    errors[0, 0, -3:] *= 3
+    assert losses.voxels_loss(points, errors).item() == pytest.approx(1.5)
+    assert losses.structures_loss(points, errors).item() == pytest.approx((3 + 9) / 2)
+
+
+def test_criteria_compare_histograms_not_voxels():
+    ramp = (torch.arange(1000) + 0.5) / 1000
+    points = points_of(ramp, [5.0, 0, 0, 2])
+    assert losses.criteria_loss(points, points.reference.flip(-1)).item() == pytest.approx(0, abs=1e-6)
+    d99, d95, d1, mean, hottest_tenth = 0.01, 0.05, 0.99, 0.5, 0.95
+    expected = (d99 + d95 + d1 + mean + hottest_tenth) / 5
+    assert losses.criteria_loss(points, 2 * points.reference).item() == pytest.approx(expected, rel=1e-4)
+
+
+def test_the_spread_loss_is_least_at_the_mean_error():
+    points, errors = points_of(torch.zeros(4), [1.0]), torch.tensor([1.0, 3, 1, 3]).repeat(1, 1, 9, 1)
+    at = {size: losses.spread_loss(points, errors, torch.tensor(math.log(size))).item() for size in (1.8, 2, 2.2)}
+    assert at[2] == min(at.values()) == pytest.approx(1 + math.log(2))
 
 
 def test_sdv_is_equation_13_without_imputed_rois():

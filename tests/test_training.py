@@ -14,12 +14,14 @@ from phantom import Export, beam
 
 from dosepred.api import Conditions, Predictor, TrainOptions, extract, load_case, train
 from dosepred.models import inference
+from dosepred.models.inputs import as_inputs
 from dosepred.models.recipe import Augmentation, Losses
 from dosepred.models.store import load_model, load_tensors
 from dosepred.models.unets import convolution
 from dosepred.training.batches import make_batch, plain_example, read_example
 from dosepred.training.config import build_recipe
 from dosepred.training.game import Game
+from dosepred.training.points import BODY_GROUPS
 from dosepred.training.samples import Preparation, Sample, split_by_patient
 
 CPU = torch.device("cpu")
@@ -135,16 +137,19 @@ def test_hidden_angles_leak_through_no_channel_in_prediction(cohort, model):
 
 def test_hidden_angles_leak_through_no_channel_in_training(prepared):
     description, sample = prepared
-    batch = make_batch([replace(plain_example(sample, description), hides_angles=True)], description.crop, CPU)
+    batch = make_batch([replace(plain_example(sample, description), hides_angles=True)], CPU)
     poisoned = replace(batch, shown=replace(batch.shown, beams=batch.shown.beams * torch.nan))
     assert batch.known.beams.flatten(2).amax(2).min() > 0
     assert all(term.isfinite() for term in Game(description)(poisoned)[1].values())
 
 
-@pytest.mark.parametrize("name", ["reconstruction", "adversarial", "classification", "sdv", "miss_consistency"])
+@pytest.mark.parametrize(
+    "name",
+    ["reconstruction", "adversarial", "classification", "sdv", "miss_consistency", "voxels", "structures", "criteria"],
+)
 def test_each_loss_alone_trains_the_generator_and_can_be_switched_off(prepared, name):
     description, sample = prepared
-    batch = make_batch([replace(plain_example(sample, description), hides_angles=True)], description.crop, CPU)
+    batch = make_batch([replace(plain_example(sample, description), hides_angles=True)], CPU)
     for weight in (1, 0):
         only = Losses(**dict.fromkeys(Losses.model_fields, 0) | {name: weight})
         game = Game(description.model_copy(update={"recipe": description.recipe.model_copy(update={"losses": only})}))
@@ -155,28 +160,65 @@ def test_each_loss_alone_trains_the_generator_and_can_be_switched_off(prepared, 
 def test_the_generators_losses_do_not_train_its_judges(prepared):
     description, sample = prepared
     game = Game(description)
-    terms = game(make_batch([plain_example(sample, description)], description.crop, CPU))[1]
+    terms = game(make_batch([plain_example(sample, description)], CPU))[1]
     (terms["adversarial"] + terms["classification"]).backward()
     assert {name.split(".")[0] for name, p in game.named_parameters() if p.grad is not None} == {"generator"}
 
 
 def test_augmentation_moves_every_channel_alike(prepared):
     description, sample = prepared
-    plain = make_batch([plain_example(sample, description)], description.crop, CPU)
-    stored, (z, y, x) = np.load(sample.path), np.round(sample.facts.isocentre).astype(int)
+    plain = make_batch([plain_example(sample, description)], CPU)
+    stored, (z, y, x) = np.load(sample.path).transpose(3, 2, 0, 1), np.round(sample.facts.isocentre).astype(int)
     np.testing.assert_allclose(
         plain.known.anatomy[0, 0], stored[0, z - 4 : z + 4, y - 8 : y + 8, x - 8 : x + 8], atol=1e-4
     )
     angles = []
     for seed in range(40):
         example = read_example(sample, description, Augmentation(rotate=1, roam=0), np.random.default_rng(seed))
-        batch = make_batch([example], description.crop, CPU)
+        batch = make_batch([example], CPU)
         target = batch.rois[0, 0]
         torch.testing.assert_close(batch.known.anatomy[0, 2] * batch.weight[0, 0], target, atol=0.02, rtol=0)
         assert (batch.reference[0, 0] * target).sum() / target.sum() == pytest.approx(4, abs=0.02)
         assert (batch.known.offset[0] * target).sum((1, 2, 3)).abs().max() / target.sum() < 0.1
         angles.append(np.degrees(np.arctan2(example.matrix[2, 1], example.matrix[1, 1])))
     assert 24 < np.abs(angles).max() <= 30
+
+
+def test_points_move_with_the_channels(prepared):
+    description, sample = prepared
+    for seed in range(10):
+        example = read_example(sample, description, Augmentation(rotate=1), np.random.default_rng(seed))
+        batch = make_batch([example], CPU)
+        points, (count, target) = batch.points, (batch.points.weight.sum(), BODY_GROUPS)
+        assert ((points.read(batch.known.guides()) - points.guides).abs() * points.weight).sum() / count < 0.25
+        assert (points.read(batch.rois)[0, 0, target] * points.weight[0, 0, target]).mean() > 0.6
+    assert points.roi_cc[0, 0] == pytest.approx(13.824, rel=0.01)
+
+
+def test_a_model_with_patches_learns_and_is_symmetric_when_mirrored(cohort):
+    network = {"widths": [8, 8], "spacing_mm": [4, 4, 4], "patch": 2, "dropout": 0.1, "mirrored": True}
+    config = build_recipe("head-neck", {"network": network, "validate_every": 20, "steps": 60}, None).model_dump()
+    run = train(cohort / "cases/Secret-b", "m", TrainOptions(config | {"learning_rate": 0.004}, device="cpu"))
+    assert run.progress.rows[-1]["voxels"] < 0.7 * run.progress.rows[0]["voxels"]
+
+    model = load_model(run.folder, CPU)
+    channels = torch.rand(1, 14, 6, 9, 10)
+    inputs = as_inputs(
+        channels, torch.zeros(1, 2, 1, 9, 10), torch.tensor([True]), torch.tensor([0]), torch.zeros(1, 11)
+    )
+    maps = inference._maps(model, inputs)
+    flipped = replace(inputs, anatomy=inputs.anatomy.flip(-1), beams=inputs.beams.flip(-1))
+    torch.testing.assert_close(inference._maps(model, flipped), maps.flip(-1))
+
+    unplanned = Predictor(run.folder, "cpu").predict(load_case(cohort / "cases/Secret-d"))
+    assert [beam.gantry_deg for beam in unplanned.beams] == [40]
+    assert "assumes" in unplanned.warnings[-1]
+
+
+@pytest.mark.parametrize(("size", "shape"), [(1, (5, 4, 3)), (3, (3, 4, 5)), (3, (6, 4, 5)), (3, (7, 4, 5))])
+def test_convolutions_are_torchs(size, shape):
+    layer, images = convolution(5, 7, size), torch.randn(1, 5, *shape)
+    torch.testing.assert_close(layer(images), torch.conv3d(images, layer.weight, layer.bias, padding=size // 2))
 
 
 def test_a_flip_mirrors_and_swaps_left_and_right_organs(prepared):
@@ -189,7 +231,7 @@ def test_a_flip_mirrors_and_swaps_left_and_right_organs(prepared):
     flipped = read_example(
         sample, description, Augmentation(rotate=0, flip=1, resized_crop=0, roam=0), np.random.default_rng(0)
     )
-    a, b = make_batch([plain_example(sample, description), flipped], description.crop, CPU).known.anatomy
+    a, b = make_batch([plain_example(sample, description), flipped], CPU).known.anatomy
     torch.testing.assert_close(b, a.flip(-1)[[0, 1, 2, 3, 4, 5, 6, 7, 9, 8]], atol=1e-4, rtol=0)
     assert a[8].any()
 
@@ -228,8 +270,9 @@ def test_the_papers_grids(preset, size_mm):
 
 
 def test_resume_continues_exactly_after_a_kill(cohort, cli):
-    cli(*command(cohort, "whole", 12))
-    options = f"TrainOptions({str(cohort / 'tiny.toml')!r}, steps=12, device='cpu')"
+    Path("dropout.toml").write_text(TINY + "dropout = 0.2\n")
+    cli(*command(cohort, "whole", 12, "--config", "dropout.toml"))
+    options = "TrainOptions('dropout.toml', steps=12, device='cpu')"
     script = f"""
 import os, signal
 from dosepred.api import TrainOptions, train
@@ -243,7 +286,7 @@ train({str(cohort / "cases")!r}, "killed", {options}, on_step=kill)
     cli("train", cohort / "cases", "-o", "killed", "--resume", "--device", "cpu")
     assert torch.equal(weights("killed", "checkpoint"), weights("whole", "checkpoint"))
     assert [row | {"seconds": 0} for row in metrics("killed")] == [row | {"seconds": 0} for row in metrics("whole")]
-    cli(*command(cohort, "other seed", 12, "--seed", "1"))
+    cli(*command(cohort, "other seed", 12, "--config", "dropout.toml", "--seed", "1"))
     assert not torch.equal(weights("other seed"), weights("whole"))
 
 

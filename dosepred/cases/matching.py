@@ -1,5 +1,6 @@
 """Matching ROI names to a protocol's channels. A name matches whole or not at all, so `SC PRV` is no spinal cord."""
 
+import functools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -26,7 +27,7 @@ class Matches:
 def choose_protocol(rois: Sequence[Roi]) -> Protocol:
     names = " ".join(roi.name.casefold() for roi in rois if roi.slabs)
     for protocol in map(load_protocol, _SITES):
-        found = match_rois(rois, protocol).organs
+        found = match_rois(rois, protocol, {BODY: ()}).organs
         if set(found) & set(protocol.recognised_by) and not any(word in names for word in protocol.ruled_out_by):
             return protocol
     return load_protocol("general")
@@ -81,6 +82,7 @@ def listed(rois: Sequence[Roi]) -> str:
     return ", ".join(f"'{roi.name}'" for roi in rois) or "none"
 
 
+@functools.lru_cache(maxsize=8192)
 def name_key(name: str) -> str:
     """A name without case, punctuation or a repeat's number. The dash of `Lung-GTV` subtracts, so it stays."""
     name = re.sub(r" #\d+$", "", name.casefold())

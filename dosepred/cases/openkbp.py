@@ -80,15 +80,16 @@ def dose_csv(dose_gy: Volume) -> str:
 
 def _read(path: Path, grid: Grid, optional: bool = False) -> Volume:
     """The file's axes run anterior to posterior, right to left and superior to inferior."""
-    flat = np.zeros(np.prod(SHAPE), np.float32)
+    values = np.zeros(SHAPE, np.float32)
     rows = "" if optional and not path.exists() else read_text(path).partition("\n")[2]
     if rows.strip():
         try:
             is_mask = path.stem not in ("ct", "dose")
             table = np.loadtxt(io.StringIO(rows), delimiter=",", usecols=(0,) if is_mask else (0, 1), ndmin=2)
-            if not np.isfinite(table).all() or table[:, 0].min() < 0:
+            if not np.isfinite(table).all():
                 raise ValueError
-            flat[table[:, 0].astype(np.intp)] = 1 if is_mask else table[:, 1]
-        except (ValueError, IndexError):
+            y, x, z = np.unravel_index(table[:, 0].astype(np.intp), SHAPE)
+            values[-1 - z, y, x] = 1 if is_mask else table[:, 1]
+        except ValueError:
             raise InputError(f"{path} is not rows of a voxel index below 128³ and a value.") from None
-    return Volume(grid, np.ascontiguousarray(flat.reshape(SHAPE).transpose(2, 0, 1)[::-1]))
+    return Volume(grid, values)

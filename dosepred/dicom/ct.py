@@ -7,14 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from dosepred.dicom.headers import Header
-from dosepred.dicom.reading import number, numbers, open_dataset, pixels, reading, text
+from dosepred.dicom.reading import open_dataset, reading, text
+from dosepred.dicom.slices import AIR_HU, SliceImage
 from dosepred.errors import InputError
 from dosepred.geometry.grid import MAX_VOXELS, Volume
 from dosepred.geometry.roi import SAME_PLANE_MM, Roi, is_gap
 from dosepred.geometry.stack import DIRECTION_TOLERANCE, plane_axes, stack_volume
 
-AIR_HU, DENSEST_HU = -1000, 3071
-MAX_SLICE_PIXELS = 4096 * 4096
 _DRIFT_MM = 0.25  # sideways, between the slices of a stack that is not tilted
 
 
@@ -93,32 +92,8 @@ def check_complete(ct: Ct, slices: Sequence[Header], structures: Header, rois: S
 
 def _read_slice(header: Header) -> _Slice:
     with reading(header.path):
-        dataset = open_dataset(header.path)
-        if number(dataset, "NumberOfFrames", 1) > 1:
-            raise InputError("it is a multi-frame CT, and only one file per slice is read")
-        slope, intercept = numbers(dataset, "RescaleSlope", 1)[0], numbers(dataset, "RescaleIntercept", 1)[0]
-        if not 0 < abs(slope) < 1e3 or abs(intercept) > 1e6:
-            raise InputError("its rescale to Hounsfield units is impossible")
-        stored = pixels(dataset, header.path, MAX_SLICE_PIXELS)[0]
-        hu = stored.astype(np.float32)
-        if slope != 1:
-            hu *= slope
-        hu += intercept
-        if (padding := dataset.get("PixelPaddingValue")) is not None:
-            limit = dataset.get("PixelPaddingRangeLimit", padding)
-            low, high = sorted(_as_stored(value, dataset.PixelRepresentation) for value in (padding, limit))
-            # Some scanners declare a value that tissue has too. Padding fills the corners.
-            if low <= stored[0, 0] <= high:
-                hu[(stored >= low) & (stored <= high)] = AIR_HU
-        layout = np.r_[numbers(dataset, "ImageOrientationPatient", 6), numbers(dataset, "PixelSpacing", 2)]
-        hu = hu.clip(AIR_HU, DENSEST_HU, out=hu).round(out=hu).astype(np.int16)
-        return _Slice(header, numbers(dataset, "ImagePositionPatient", 3), layout, hu)
-
-
-def _as_stored(value: int | bytes, signed: int) -> int:
-    """A padding value has VR US or SS, and writers mix them up."""
-    raw = value if isinstance(value, bytes) else (value & 0xFFFF).to_bytes(2, "little")
-    return int.from_bytes(raw, "little", signed=bool(signed))
+        image = header.image or SliceImage.of(open_dataset(header.path), header.path)  # this says what is wrong
+        return _Slice(header, image.position_mm, image.layout, image.hu(header.path))
 
 
 def _one_per_position(slices: list[_Slice], preferred_uids: frozenset[str]) -> list[_Slice]:

@@ -7,8 +7,9 @@ from typing import Literal
 
 import numpy as np
 
+from dosepred.dicom.pixels import Pixels
 from dosepred.dicom.plan import Plan
-from dosepred.dicom.reading import items, number, numbers, open_dataset, pixels, reading, text
+from dosepred.dicom.reading import items, number, numbers, open_dataset, reading, text
 from dosepred.errors import InputError
 from dosepred.geometry.grid import Grid, Volume
 from dosepred.geometry.stack import plane_axes, stack_volume
@@ -105,7 +106,7 @@ def read_spread(path: Path) -> Volume:
 def _read_grid(path: Path) -> Volume:
     with reading(path):
         dataset = open_dataset(path)
-        stored = pixels(dataset, path, MAX_DOSE_VOXELS)
+        stored = Pixels.of(dataset, path, MAX_DOSE_VOXELS).read(path)
         if len(stored) < 2:
             raise InputError("it has a single plane, not a volume")
         scaling = numbers(dataset, "DoseGridScaling", 1)[0]

@@ -3,6 +3,7 @@
 import filecmp
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from pydicom import uid
 from pydicom.dataset import Dataset
 
 from dosepred.dicom.reading import check_whole, items, numbers, open_dataset, reading, text
+from dosepred.dicom.slices import SliceImage
 from dosepred.errors import InputError
 from dosepred.files import is_draft
 
@@ -38,6 +40,7 @@ class Header:
     patient_id: str = ""
     references: frozenset[str] = frozenset()  # of instances and of series
     z_mm: float = 0.0  # of a CT slice
+    image: SliceImage | None = None  # of a CT slice that can be used
     predicted: bool = False
     damage: str = ""
 
@@ -104,11 +107,13 @@ def _kind(dataset: Dataset) -> str:
 
 
 def _described(header: Header, dataset: Dataset) -> Header:
-    frame, linked = text(dataset, "FrameOfReferenceUID"), []
+    frame, linked, z_mm, image = text(dataset, "FrameOfReferenceUID"), [], 0.0, None
     if header.kind == "CT":
         if "PixelData" not in dataset:
             raise InputError("it is cut off")
-        header = replace(header, z_mm=float(numbers(dataset, "ImagePositionPatient", 3)[2]))
+        z_mm = float(numbers(dataset, "ImagePositionPatient", 3)[2])
+        with suppress(InputError):
+            image = SliceImage.of(dataset, header.path)
     elif header.kind == "RTSTRUCT":
         frames = [text(roi, "ReferencedFrameOfReferenceUID") for roi in items(dataset, "StructureSetROISequence")]
         frames += [text(item, "FrameOfReferenceUID") for item in items(dataset, "ReferencedFrameOfReferenceSequence")]
@@ -129,5 +134,7 @@ def _described(header: Header, dataset: Dataset) -> Header:
         frame=frame,
         patient_id=text(dataset, "PatientID"),
         references=frozenset(references - {""}),
+        z_mm=z_mm,
+        image=image,
         predicted=header.kind != "CT" and text(dataset, "ManufacturerModelName") == PREDICTION_MODEL_NAME,
     )

@@ -11,12 +11,14 @@ import numpy as np
 import pydicom
 from pydicom.dataelem import RawDataElement
 from pydicom.dataset import Dataset
+from pydicom.tag import Tag
 from pydicom.uid import ExplicitVRBigEndian, ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
 from dosepred.errors import InputError
 
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 _DEFER_BYTES = 16_384
+_tag = functools.cache(Tag)
 
 
 @contextmanager
@@ -56,7 +58,7 @@ def check_whole(dataset: Dataset, path: Path) -> None:
     """pydicom returns what it has when a file ends inside a value."""
     if not len(dataset):
         raise InputError("it is cut off")
-    last = dataset.get_item(max(dataset.keys()), keep_deferred=True)
+    last = dataset.get_item(max(dataset.keys(), key=int), keep_deferred=True)
     if isinstance(last, RawDataElement) and last.length != _UNDEFINED_LENGTH:
         deflated = dataset.file_meta.TransferSyntaxUID == pydicom.uid.DeflatedExplicitVRLittleEndian
         if not deflated and last.value_tell + last.length > path.stat().st_size:
@@ -79,16 +81,18 @@ def items(dataset: Dataset, *keywords: str) -> list[Dataset]:
 
 
 def text(dataset: Dataset, keyword: str) -> str:
-    value = dataset.get(keyword)
+    value = _unparsed(dataset, keyword)
+    if isinstance(value, bytes) and value.isascii() and b"\x1b" not in value:  # the same in every character set
+        return value.decode().rstrip(" \0").strip()
+    value = value if value is None else dataset.get(keyword)
     if isinstance(value, pydicom.multival.MultiValue):
         value = "\\".join(map(str, value))
     return "" if value is None else str(value).strip()
 
 
 def numbers(dataset: Dataset, keyword: str, count: int | None = None) -> np.ndarray:
-    """A decimal or integer string, parsed from its bytes: far quicker than pydicom, and the same under VR UN."""
-    element = dataset.get_item(keyword) if keyword in dataset else None
-    value = None if element is None else element.value
+    """A decimal or integer string. Parsed from its bytes, it is the same under VR UN."""
+    value = _unparsed(dataset, keyword)
     if isinstance(value, bytes):
         value = value.strip(b" \0").split(b"\\") if value.strip(b" \0") else None
     try:
@@ -105,32 +109,7 @@ def number(dataset: Dataset, keyword: str, default: float) -> float:
     return float(values[0]) if len(values) else default
 
 
-def pixels(dataset: Dataset, path: Path, limit: int) -> np.ndarray:
-    """The stored values as (frames, rows, columns). SimpleITK decodes compressed ones, with no GPL plug-in."""
-    shape = (int(number(dataset, "NumberOfFrames", 1)), required(dataset, "Rows"), required(dataset, "Columns"))
-    if not 0 < (count := shape[0] * shape[1] * shape[2]) <= limit:
-        raise InputError(f"it claims {shape} pixels, and the limit is {limit:,}")
-    data, syntax = required(dataset, "PixelData"), dataset.file_meta.TransferSyntaxUID
-    if syntax.is_compressed:
-        return _decompressed(dataset, path).reshape(shape)
-    bits, stored = required(dataset, "BitsAllocated"), required(dataset, "BitsStored")
-    if bits not in (8, 16, 32) or not 0 < stored <= bits or not 0 <= len(data) - count * bits // 8 <= 1:
-        raise InputError("its pixel data do not fit its header")
-    order, kind = "<" if syntax.is_little_endian else ">", "i" if required(dataset, "PixelRepresentation") else "u"
-    values = np.frombuffer(data, f"{order}{kind}{bits // 8}", count).reshape(shape)
-    return values if stored == bits else (values << (bits - stored)) >> (bits - stored)  # PS3.5 8.1.1
-
-
-def _decompressed(dataset: Dataset, path: Path) -> np.ndarray:
-    if dataset.file_meta.TransferSyntaxUID == pydicom.uid.RLELossless:
-        return dataset.pixel_array
-    import SimpleITK as sitk
-
-    reader = sitk.ImageFileReader()
-    reader.SetImageIO("GDCMImageIO")
-    reader.SetFileName(str(path))
-    try:
-        rescaled = sitk.GetArrayFromImage(reader.Execute())
-    except RuntimeError:
-        raise InputError("its compressed pixel data cannot be decoded") from None
-    return (rescaled - number(dataset, "RescaleIntercept", 0)) / number(dataset, "RescaleSlope", 1)
+def _unparsed(dataset: Dataset, keyword: str) -> Any:
+    """An element's bytes, unless pydicom has parsed them already, which is far slower."""
+    element = dataset.get_item(_tag(keyword))
+    return None if element is None else element.value

@@ -26,6 +26,7 @@ _RESAMPLES = 2000
 class Scores(Record):
     """`dvh_criteria` is the number of errors in `dvh_score_gy`, which the challenge pools over patients."""
 
+    model: str = ""
     sde_gy2: float | None = None
     dde_gy: float | None = None
     mae_gy: float | None = None

@@ -4,6 +4,7 @@ Whatever belongs to a grid is ordered (z, y, x), as its arrays are. Points are (
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -17,7 +18,7 @@ Shape = tuple[int, int, int]
 
 MAX_VOXELS = 600_000_000
 ALIGNED_VOXELS = 1e-4  # positions closer than this share of a voxel are one position
-_CHUNK_VOXELS = 2_000_000
+_CHUNK_VOXELS, _BLOCK = 2_000_000, 24
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -161,11 +162,7 @@ class Volume:
                 first = z[:, rows].min()
                 part = source[first : z[:, rows].max() + 1]
                 passes = [(z[:, rows] - first, z_weights[:, rows]), (y - y.min(), y_weights), (x - x.min(), x_weights)]
-                # The axis that shrinks most goes first. Along x a gather is slow, so it goes where the data are least.
-                growth = np.divide(window[rows].shape, part.shape)
-                for axis in sorted(range(3), key=lambda a: growth[a] if a < 2 else 1.0):
-                    part = apply_taps(part, axis, *passes[axis])
-                window[rows] = part
+                window[rows] = _separable(part, passes)
         return Volume(grid, result)
 
 
@@ -176,20 +173,33 @@ def axis_taps(index: np.ndarray, size: int, width: float = 1.0) -> tuple[np.ndar
     first = np.floor(low + 0.5)
     sources = first + np.arange(math.ceil(width) + 1)[:, None]
     weights = (np.minimum(high, sources + 0.5) - np.maximum(low, sources - 0.5)).clip(0) / width
-    sources = np.where(weights > 0, sources, first)  # an unused tap must not bring in a NaN
     used = weights.any(axis=1)
     return sources[used].clip(0, size - 1).astype(np.intp), weights[used].astype(np.float32)
 
 
+def _separable(values: np.ndarray, passes: Sequence[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+    """Each axis's taps, that which shrinks most first. Whatever draws on a NaN is NaN."""
+    if values.dtype.kind == "f" and (unknown := np.isnan(values)).any():
+        return np.where(_separable(unknown, passes) > 0, np.nan, _separable(np.nan_to_num(values), passes))
+    for axis in np.argsort(np.divide([sources.shape[1] for sources, _ in passes], values.shape)).tolist():
+        values = apply_taps(values, axis, *passes[axis])
+    return values
+
+
 def apply_taps(values: np.ndarray, axis: int, sources: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    shape = [-1 if a == axis else 1 for a in range(values.ndim)]
-
-    def gather(index: np.ndarray) -> np.ndarray:
-        if values.flags.c_contiguous:  # `take` is quicker, but would first copy a view whole
-            return values.take(index, axis)
-        return np.moveaxis(np.moveaxis(values, axis, 0)[index], 0, axis)
-
-    total = np.multiply(gather(sources[0]), weights[0].reshape(shape), dtype=np.float32)
-    for index, weight in zip(sources[1:], weights[1:], strict=True):
-        total += gather(index) * weight.reshape(shape)
-    return total
+    """As products with the blocks of a banded matrix, which is quicker than gathering. The values must be finite."""
+    count = sources.shape[1]
+    matrix = np.zeros((count, values.shape[axis]), np.float32)
+    np.add.at(matrix, (np.arange(count), sources), weights)
+    result = np.empty([count if a == axis else n for a, n in enumerate(values.shape)], np.float32)
+    for start in range(0, count, _BLOCK):
+        block = slice(start, start + _BLOCK)
+        band = slice(sources[:, block].min(), sources[:, block].max() + 1)
+        part, factors = values[(*[slice(None)] * axis, band)].astype(np.float32, copy=False), matrix[block, band]
+        if axis == 0:
+            np.matmul(factors, part.reshape(len(part), -1), out=result.reshape(count, -1)[block])
+        elif axis == 1:
+            np.matmul(factors, part, out=result[:, block])
+        else:
+            np.matmul(part.reshape(-1, part.shape[2]), factors.T, out=result.reshape(-1, count)[:, block])
+    return result

@@ -11,12 +11,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dosepred.geometry.grid import Volume
-from dosepred.plates.geometric import slices_in_field
 from dosepred.plates.photons import Component
 from dosepred.plates.view import Lattice, View, as_tensor, corners_mm
 
 _RAY_PITCH_MM, _RAY_STEP_MM = 4.0, 3.0
 _COARSE_MM = 10.0
+_LANES = 16  # on a CPU, grid_sample shares only a batch among its threads
 
 LinearMap = Callable[[Tensor], Tensor]
 
@@ -37,17 +37,20 @@ class _Fan:
         near, far = map(float, view.project(box)[1].aminmax())
         distances = torch.linspace(near, far, math.ceil((far - near) / step_mm) + 1, device=values.device)
         uv = rays.centres_mm()
-        unit = (view.unproject(uv, distances) - box.mean(0)).mul_(2 / (box[-1] - box[0]))
-        local = F.grid_sample(values[None, None], unit[None], align_corners=False)[0, 0]
+        start, end = ((view.unproject(uv, distances[[0, -1]]) - box.mean(0)) * 2 / (box[-1] - box[0])).movedim(2, 0)
+        share = (distances - near) / (far - near)
+        unit = torch.addcmul(start[..., None], (end - start)[..., None], share).transpose(2, 3)
+        local = F.grid_sample(values.expand(len(unit), 1, -1, -1, -1), unit[:, None], align_corners=False)[:, 0, 0]
         length = (1 + (uv / view.beam.sad_mm).square().sum(-1, keepdim=True)).sqrt() * (distances[1] - distances[0])
         return cls(view, rays, near, far, torch.stack([(local.cumsum(-1) - local / 2) * length, local]))
 
     def gain(self, component: Component, uv_mm: Tensor, distance_mm: Tensor) -> Tensor:
         """Dose per fluence at projected points."""
         along = (distance_mm - self.near_mm) * (2 / (self.far_mm - self.near_mm)) - 1
-        unit = torch.cat([along[:, None], self.rays.unit(uv_mm)], 1)[None, None, None]
-        traced = F.grid_sample(self.traced[None], unit, padding_mode="border", align_corners=True)
-        depth, density = traced.view(2, -1)
+        unit = F.pad(torch.cat([along[None], self.rays.unit(uv_mm).T]), (0, -len(along) % _LANES))
+        unit = unit.T.unflatten(0, (_LANES, 1, 1, len(unit.T) // _LANES))
+        traced = F.grid_sample(self.traced.expand(_LANES, -1, -1, -1, -1), unit, "bilinear", "border", True)
+        depth, density = traced.transpose(0, 1).flatten(1)[:, : len(along)]
         return component.curve(depth, density, self.view.beam.energy_mv) * (self.view.beam.sad_mm / distance_mm) ** 2
 
 
@@ -102,21 +105,20 @@ class _Part:
         by_cell, order = cell.sort(stable=True)
         return _sparse(point, cell, weight, shape), _sparse(by_cell, point[order], weight[order], shape[::-1])
 
-    def dose(self, fluence: Tensor, inside: np.ndarray | None) -> Volume:
-        voxels = np.arange(math.prod(self.grid.shape)) if inside is None else np.flatnonzero(inside)
-        reach = [slices_in_field(fan.view, cells, self.grid) for fan, cells in zip(self.fans, self.cells, strict=True)]
-        ends = np.searchsorted(voxels, np.array([(s.start, s.stop) for s in reach]) * math.prod(self.grid.shape[1:]))
-        voxels, ends = voxels[ends.min() : ends.max()], ends - ends.min()
-        points = as_tensor(self.grid.points_mm(voxels), fluence.device)
-        total = points.new_zeros(len(points))
-        for fan, lattice, spread, (start, stop) in zip(self.fans, self.cells, self.spread(fluence), ends, strict=True):
-            uv, distance = fan.view.project(points[start:stop])
+    def dose(self, fluence: Tensor, inside: np.ndarray) -> Volume:
+        """A component that is not smooth is spared the voxels that are not `inside`, or that get almost none of it."""
+        total, is_inside = fluence.new_zeros(self.grid.shape).flatten(1), torch.from_numpy(inside).to(fluence.device)
+        for fan, lattice, spread in zip(self.fans, self.cells, self.spread(fluence), strict=True):
+            slices, pixels, uv, distance = fan.view.project_grid(lattice, self.grid)
             arriving = lattice.read(spread, uv)
-            (lit,) = (arriving > 1e-4 * spread.max() * (not self.component.is_smooth)).nonzero(as_tuple=True)
-            total[start:stop].index_add_(0, lit, arriving[lit] * fan.gain(self.component, uv[lit], distance[lit]))
-        values = np.zeros(self.grid.shape, np.float32)
-        values.ravel()[voxels] = total.cpu().numpy()
-        return Volume(self.grid, values)
+            counts = arriving > 0
+            if not self.component.is_smooth:
+                counts = (arriving > 1e-4 * spread.max()) & is_inside.flatten(1)[slices].index_select(1, pixels)
+            (lit,) = counts.view(-1).nonzero(as_tuple=True)
+            gain = fan.gain(self.component, uv.flatten(0, 1).T.index_select(1, lit).T, distance.take(lit))
+            dose = torch.zeros_like(arriving).put_(lit, arriving.take(lit) * gain)
+            total[slices].index_add_(1, pixels, dose)
+        return Volume(self.grid, total.view(self.grid.shape).cpu().numpy())
 
 
 class Engine:
@@ -144,7 +146,7 @@ class Engine:
         """The dose on the density's grid, and zero where not `inside`."""
         total = np.zeros(self._grid.shape, np.float32)
         for part in self._parts:
-            total += part.dose(fluence, None if part.component.is_smooth else inside).interpolated(self._grid).values
+            total += part.dose(fluence, inside).interpolated(self._grid).values
         return Volume(self._grid, total * inside)
 
 

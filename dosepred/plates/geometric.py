@@ -9,7 +9,7 @@ from torch import Tensor
 
 from dosepred.geometry.beam import Beam, fixed_fields
 from dosepred.geometry.grid import Grid, Volume
-from dosepred.plates.view import Lattice, View, aimed_at, as_tensor, corners_mm, target_points
+from dosepred.plates.view import Lattice, View, aimed_at, target_points
 
 ARC_STEP_DEG = 6.0
 _LINE_MM = 4.0
@@ -37,17 +37,9 @@ def beam_plate(beams: Sequence[Beam], target: Volume, grid: Grid, device: torch.
     for field in fields:
         view = View.of(field, device)
         lattice, shadow = _shadow(view, aimed_at(points, field, fields), target.grid)
-        slices = slices_in_field(view, lattice, grid)
-        plate[slices] += _cast(view, lattice, shadow, grid, slices)
+        slices, pixels, uv, _ = view.project_grid(lattice, grid)
+        plate[slices].flatten(1).index_add_(1, pixels, lattice.read(shadow, uv))
     return Volume(grid, (plate / len(fields)).cpu().numpy())
-
-
-def slices_in_field(view: View, lattice: Lattice, grid: Grid) -> slice:
-    """The slices of `grid` that rays through `lattice` can reach."""
-    distances = view.project(corners_mm(grid, view.axes.device))[1]
-    rim = lattice.centres_mm()[[0, 0, -1, -1], [0, -1, 0, -1]]
-    z = view.unproject(rim, torch.stack(distances.aminmax()))[..., 2]
-    return slice(*np.searchsorted(grid.centres_mm(0), [float(z.min()), float(z.max())]))
 
 
 def _shadow(view: View, points_mm: Tensor, voxels: Grid) -> tuple[Lattice, Tensor]:
@@ -60,24 +52,3 @@ def _shadow(view: View, points_mm: Tensor, voxels: Grid) -> tuple[Lattice, Tenso
     columns, rows = ((width / pitch / 2).round().long() * 2 + 1).tolist()
     cells = F.max_pool2d(lattice.shadow(uv)[None], (rows, columns), 1, (rows // 2, columns // 2))
     return lattice, cells[0]
-
-
-def _cast(view: View, lattice: Lattice, shadow: Tensor, grid: Grid, slices: slice) -> Tensor:
-    """The shadow along its rays. The projection is built by broadcasting, which spares a list of all the points."""
-    z, y, x = (as_tensor(grid.centres_mm(a), shadow.device) - view.source_mm[2 - a] for a in range(3))
-    z = z[slices]
-    if not len(z):
-        return shadow.new_zeros(())
-    in_plane = x[:, None] * view.axes[:, 0] + y[:, None, None] * view.axes[:, 1]
-    local = in_plane + z[:, None, None, None] * view.axes[:, 2] if view.beam.couch_deg else None
-    if local is not None:
-        uv = local[..., :2] * (view.beam.sad_mm / local[..., 2:].clamp(min=1.0))
-        return lattice.read(shadow, uv.reshape(-1, 2)).view(uv.shape[:3])
-    # With the couch straight, u and the distance are the same in every slice: only pixels in the field need v.
-    magnification = view.beam.sad_mm / in_plane[..., 2].clamp(min=1.0)
-    u = in_plane[..., 0] * magnification
-    lit = (u - lattice.centre_mm[0]).abs() < lattice.shape[1] * lattice.pitch_mm / 2
-    v = z[:, None] * view.axes[1, 2] * magnification[lit]
-    cast = shadow.new_zeros(len(z), *lit.shape)
-    cast[:, lit] = lattice.read(shadow, torch.stack([u[lit].expand_as(v), v], -1).view(-1, 2)).view(v.shape)
-    return cast

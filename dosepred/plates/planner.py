@@ -15,7 +15,6 @@ from dosepred.geometry.grid import Volume
 from dosepred.geometry.histogram import Dvh
 from dosepred.plates import photons
 from dosepred.plates.engine import Engine
-from dosepred.plates.geometric import slices_in_field
 from dosepred.plates.probes import Probes, all_points, place_probes
 from dosepred.plates.view import Lattice, View, aimed_at, as_tensor, target_points, widened
 
@@ -69,7 +68,7 @@ class Planner:
         self._engine = Engine(case.density(), views, beamlets, self._effort.components)
 
         grid = case.grid
-        reach = [slices_in_field(view, lattice, grid) for view, lattice in zip(views, beamlets, strict=True)]
+        reach = [view.slices_in_field(lattice, grid) for view, lattice in zip(views, beamlets, strict=True)]
         low, high = grid.low_mm, grid.high_mm
         low[0], high[0] = grid.edges_mm(0)[[min(s.start for s in reach), max(s.stop for s in reach)]]
         self.probes = place_probes(case, grid.within(low, high), self._effort.probe_density)

@@ -1,4 +1,7 @@
-"""The beam's eye view: where a point falls on the plane through the isocentre."""
+"""The beam's eye view: where a point falls on the plane through the isocentre.
+
+Long lists of places are stored one coordinate after the other, the layout in which torch vectorises work on them.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -29,7 +32,7 @@ class View:
 
     def project(self, points_mm: Tensor) -> tuple[Tensor, Tensor]:
         """(n, 3) points to their (n, 2) place in the field, and their (n,) distance along the central axis."""
-        local = torch.addmm(-self.axes @ self.source_mm, points_mm, self.axes.T)
+        local = (self.axes @ points_mm.T).sub_((self.axes @ self.source_mm)[:, None]).T
         distance = local[:, 2].clamp(min=1.0)
         return local[:, :2] * (self.beam.sad_mm / distance)[:, None], distance
 
@@ -37,6 +40,31 @@ class View:
         """(..., 2) places and (d,) distances to (..., d, 3) points."""
         rays = uv_mm / self.beam.sad_mm @ self.axes[:2] + self.axes[2]
         return torch.addcmul(self.source_mm, rays[..., None, :], distance_mm[:, None])
+
+    def slices_in_field(self, lattice: "Lattice", grid: Grid) -> slice:
+        """The slices of `grid` that rays through `lattice` can reach."""
+        distances = self.project(corners_mm(grid, self.axes.device))[1]
+        rim = lattice.centres_mm()[[0, 0, -1, -1], [0, -1, 0, -1]]
+        z = self.unproject(rim, torch.stack(distances.aminmax()))[..., 2]
+        return slice(*np.searchsorted(grid.centres_mm(0), [float(z.min()), float(z.max())]))
+
+    def project_grid(self, lattice: "Lattice", grid: Grid) -> tuple[slice, Tensor, Tensor, Tensor]:
+        """The slices and the flat pixels that the field can reach, then `project` of each (slice, pixel)."""
+        slices, (across, along, downstream) = self.slices_in_field(lattice, grid), self.axes
+        z, y, x = (as_tensor(grid.centres_mm(a), self.axes.device) - self.source_mm[2 - a] for a in range(3))
+        u, v, distance = ((x * axis[0] + y[:, None] * axis[1]).view(-1) for axis in self.axes)
+        z = z[slices, None]
+        if self.beam.couch_deg:
+            pixels, u, distance = torch.arange(len(u), device=u.device), u + z * across[2], distance + z * downstream[2]
+        else:  # u and the distance are the same in every slice
+            off_axis = u * self.beam.sad_mm / distance.clamp(min=1.0) - lattice.centre_mm[0]
+            (pixels,) = (off_axis.abs() < lattice.shape[1] * lattice.pitch_mm / 2).nonzero(as_tuple=True)
+            u, v, distance = u[pixels], v[pixels], distance[pixels]
+        distance = distance.clamp(min=1.0)
+        magnification = self.beam.sad_mm / distance
+        v = (v + z * along[2]) * magnification
+        uv = torch.stack([(u * magnification).expand_as(v), v]).movedim(0, -1)
+        return slices, pixels, uv, distance.expand_as(v)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,8 +97,9 @@ class Lattice:
         return (uv_mm - self.centre_mm) / self.pitch_mm + self._last() / 2
 
     def read(self, values: Tensor, uv_mm: Tensor) -> Tensor:
-        """Bilinear, and zero outside."""
-        return F.grid_sample(values[None, None], self.unit(uv_mm)[None, None], align_corners=True).view(-1)
+        """At (..., 2) places: bilinear, and zero outside."""
+        unit = self.unit(uv_mm).view(1, 1, -1, 2)
+        return F.grid_sample(values[None, None], unit, align_corners=True).view(uv_mm.shape[:-1])
 
     def shadow(self, uv_mm: Tensor) -> Tensor:
         """1 in the cells that hold a point."""

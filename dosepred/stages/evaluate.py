@@ -72,7 +72,8 @@ class _Scoring:
         seen = case if self.use_possible_dose else replace(case, possible_dose=None)
         prediction = self.predictor.predict(seen, self.conditions, case_folder=folder)
         scores = score(case, prediction.dose_gy)
-        scores = scores.model_copy(update={"cel": self._cel(prediction), "warnings": prediction.warnings})
+        notes = {"model": prediction.model, "cel": self._cel(prediction), "warnings": prediction.warnings}
+        scores = scores.model_copy(update=notes)
         if folder:
             with suppress(OSError):  # a cohort may be read-only
                 write_text(folder / SCORES / f"{key}.json", scores.model_dump_json())
@@ -111,11 +112,11 @@ def evaluate(paths: Paths = (), options: EvaluateOptions | None = None, batch: B
     scoring = _Scoring(predictor, options.conditions, judge, options.use_possible_dose, batch.overwrite)
     outcomes = batch.run(scoring, with_options(gather(paths), options.extract, options.manifest))
     if scored := [outcome.result for outcome in outcomes if outcome.result]:
-        _write(outcomes, options, predictor)
+        _write(outcomes, options)
     return Evaluation(outcomes, summarise(scored))
 
 
-def _write(outcomes: list[Outcome[Scores]], options: EvaluateOptions, predictor: Predictor) -> None:
+def _write(outcomes: list[Outcome[Scores]], options: EvaluateOptions) -> None:
     numbered = list(enumerate(outcomes, 1))
     if options.csv:
         rows = ((n, o.name, *(getattr(o.result, key, None) for key in TITLES), str(o.error or "")) for n, o in numbered)
@@ -130,7 +131,7 @@ def _write(outcomes: list[Outcome[Scores]], options: EvaluateOptions, predictor:
             if is_hidden
         ]
         provenance = {
-            "Model": predictor.name,
+            "Model": ", ".join(sorted({o.result.model for o in outcomes if o.result})),
             "Hidden conditions": " and ".join(hidden) or "none",
             "Patients": f"{len(outcomes)}" + ("" if options.identify else ", numbered as in the CSV of the same run"),
         }

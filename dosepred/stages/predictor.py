@@ -67,7 +67,7 @@ class Predictor:
             return digest(
                 read_description(folder), stamps(p for p in (folder / DESCRIPTION, folder / WEIGHTS) if p.exists())
             )
-        return PHYSICS if self.model else digest([Predictor(name).fingerprint() for name in bundled_models()])
+        return PHYSICS if self.model else digest([Predictor(f).fingerprint() for f in bundled_models().values()])
 
     def network(self) -> Model | None:
         return self.folder and _loaded(self.folder, self.device, self.fingerprint())
@@ -81,7 +81,7 @@ class Predictor:
             if _is_for(description := read_description(folder), case):
                 found = (d for c in alternatives for d in description.scope.departures(Scope.of(case, *c.of(case))))
                 if not (departures := "; ".join(dict.fromkeys(found))):
-                    return Predictor(name, self.device), []
+                    return Predictor(folder, self.device), []
                 reason = f"the patient is outside the training range of the model {name}: {departures}"
         return Predictor(PHYSICS, self.device), [f"The dose is from physics, because {reason}."]
 
@@ -117,10 +117,12 @@ class Predictor:
 
 
 def model_folder(model: str | Path) -> Path | None:
-    """None for `physics`. A name outranks a folder of that name, which `./lung` or a Path reaches."""
-    if isinstance(model, str) and model.lower() in (names := {PHYSICS: None} | bundled_models()):
-        return names[model.lower()]
-    return absolute(model)
+    """None for `physics`. A Path is never taken for a name."""
+    if not isinstance(model, str) or model.lower() not in (names := {PHYSICS: None} | bundled_models()):
+        return absolute(model)
+    if Path(model, DESCRIPTION).exists():
+        raise UsageError(f"{model} is a built-in model and also a folder here. Give ./{model}, or rename the folder.")
+    return names[model.lower()]
 
 
 @functools.lru_cache(maxsize=2)
@@ -129,7 +131,8 @@ def _loaded(folder: Path, device: str, fingerprint: str) -> Model:
 
 
 def _is_for(description: Description, case: Case) -> bool:
-    return set(case.protocol.channels) == set(description.protocol.channels)
+    ours, theirs = ({(organ.name, organ.sparing) for organ in p.organs} for p in (case.protocol, description.protocol))
+    return ours == theirs
 
 
 def _scope_warnings(description: Description, case: Case, beams: tuple[Beam, ...], mode: Mode | None) -> list[str]:
