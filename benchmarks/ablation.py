@@ -2,7 +2,7 @@
 
     python benchmarks/ablation.py -o ablation
 
-It prints the table of docs/ablation.md and draws modes.png. A run that was stopped continues where it was.
+It prints the table of docs/ablation.md. A run that was stopped continues where it was.
 """
 
 import argparse
@@ -15,12 +15,8 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib.resources import files
 from pathlib import Path
 
-import numpy as np
-from matplotlib.figure import Figure
-
-from dosepred.api import Conditions, Predictor, TrainOptions, load_case, train
+from dosepred.api import TrainOptions, train
 from dosepred.evaluation.scores import Scores, summarise
-from dosepred.pictures import draw_slice, plane_through, save_picture
 
 PAPER = {"classifier": False, "network": {"dose_plate": False}}
 PLAIN = PAPER | {
@@ -85,30 +81,6 @@ def print_tables(results: dict[tuple[str, bool], list[Scores]]) -> None:
         print(f"| {RUNS[after][0]} | {' | '.join(f'{c.mean:+.1f} ({c.low:+.1f} to {c.high:+.1f})' for c in changes)} |")
 
 
-def draw_modes(out: Path) -> None:
-    """The first held-out patient with a static plan."""
-    folder = next(f for f in sorted((out / "held-out/cases").iterdir()) if load_case(f).mode == "static")
-    case = load_case(folder)
-    doses = {"Simulated plan": case.reference_gy}
-    for title, name, mode in (
-        ("DRUNet", "drunet", None),
-        ("FCGAN, static", "fcgan", "static"),
-        ("FCGAN, arc", "fcgan", "arc"),
-    ):
-        doses[title] = Predictor(out / name).predict(case, Conditions(mode=mode, hide_angles=True), 0, folder).dose_gy
-    figure, plane = (
-        Figure(figsize=(13, 2.9), layout="constrained"),
-        plane_through(case.grid, case.target_centre_mm(), 0),
-    )
-    for axes, (title, dose) in zip(figure.subplots(1, 4), doses.items(), strict=True):
-        image = draw_slice(
-            axes, plane, case.ct, np.nan_to_num(dose.interpolated(plane).values), (0, case.prescription_gy)
-        )
-        axes.set_title(title)
-    figure.colorbar(image, ax=figure.axes, label="Gy", pad=0.01)
-    save_picture(figure, out / "modes.png")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-o", "--out", type=Path, default=Path("ablation"))
@@ -132,7 +104,6 @@ def main() -> None:
         list(pool.map(lambda name: run(__file__, "-o", out, "--steps", options.steps, "--only", name), slowest_first))
         results = dict(zip(keys, pool.map(lambda key: scores(out, *key), keys), strict=True))
     print_tables(results)
-    draw_modes(out)
 
 
 if __name__ == "__main__":

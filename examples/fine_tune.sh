@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Fine-tunes a model on a clinic's own plans.
-# Usage: fine_tune.sh MODEL EXPORTS [more options for train, such as --minutes 30]
+# Usage: fine_tune.sh lung EXPORTS [more options for train, such as --minutes 30]
 set -euo pipefail
 
 dosepred extract "$2" -o own-cases --workers 2 || [ $? -eq 4 ]

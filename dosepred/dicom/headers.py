@@ -2,6 +2,7 @@
 
 import filecmp
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -130,10 +131,10 @@ def _described(header: Header, dataset: Dataset) -> Header:
     return replace(
         header,
         uid=text(dataset, "SOPInstanceUID"),
-        series=text(dataset, "SeriesInstanceUID"),
-        frame=frame,
-        patient_id=text(dataset, "PatientID"),
-        references=frozenset(references - {""}),
+        series=sys.intern(text(dataset, "SeriesInstanceUID")),  # a cohort holds a header for each slice
+        frame=sys.intern(frame),
+        patient_id=sys.intern(text(dataset, "PatientID")),
+        references=frozenset(references - {""}) or header.references,
         z_mm=z_mm,
         image=image,
         predicted=header.kind != "CT" and text(dataset, "ManufacturerModelName") == PREDICTION_MODEL_NAME,

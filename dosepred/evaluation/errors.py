@@ -34,7 +34,7 @@ def structure_errors(pairs: Sequence[Pair]) -> tuple[float | None, float | None]
     pairs = [pair for pair in map(Pair.covered, pairs) if len(pair.reference.sample_gy)]
     if not pairs:
         return None, None
-    differences = [_criteria(p.reference, p.is_target) - _criteria(p.predicted, p.is_target) for p in pairs]
+    differences = [criteria(p.reference, p.is_target) - criteria(p.predicted, p.is_target) for p in pairs]
     return float(np.mean([_shift(pair) for pair in pairs])), float(np.abs(np.concatenate(differences)).mean())
 
 
@@ -68,7 +68,8 @@ def _shift(pair: Pair) -> float:
     return float(np.average(reference * np.abs(reference - pair.predicted.sample_gy), weights=pair.reference.sample_cc))
 
 
-def _criteria(dvh: Dvh, is_target: bool) -> np.ndarray:
+def criteria(dvh: Dvh, is_target: bool) -> np.ndarray:
+    """Those of DDE."""
     if is_target:
         return np.array([dvh.dose_to(percent) for percent in (99, 95, 1)])
     return np.array([dvh.mean_gy(), dvh.dose_to(min(100, 100 * 0.1 / dvh.volume_cc))])

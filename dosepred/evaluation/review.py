@@ -106,7 +106,7 @@ def review(
     wanted = [(goal, names) for goal in goals for names in anatomy.resolve(goal.roi)]
     needed = {name for names in (*anatomy.groups().values(), *(names for _, names in wanted)) for name in names}
     levels = np.linspace(0, max(float(np.nanmax(dose.values)) for dose in doses.values()) * 1.02 + 1e-6, _CURVE_POINTS)
-    drawn = dict(doses) | (_bands(doses[PREDICTION], spread) if spread else {})
+    drawn = dict(doses) | (bands(doses[PREDICTION], spread) if spread else {})
 
     rois, kept = [], {}
     for region in anatomy.regions:
@@ -169,7 +169,7 @@ def review(
     )
 
 
-def _bands(dose: Volume, spread: Volume) -> dict[str, Volume]:
+def bands(dose: Volume, spread: Volume) -> dict[str, Volume]:
     reach = BAND_SIGMAS * spread.interpolated(dose.grid).values
     return {"low": Volume(dose.grid, (dose.values - reach).clip(0)), "high": Volume(dose.grid, dose.values + reach)}
 

@@ -1,0 +1,99 @@
+"""The models that ship with the package, and the choice among them."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from phantom import read
+
+from dosepred.api import Conditions, Predictor, Volume
+from dosepred.dicom.identity import Identity
+from dosepred.dicom.objects import CtSlice, Origin, RtStructureSet
+from dosepred.geometry.grid import Grid
+from dosepred.geometry.roi import Roi
+from dosepred.geometry.tracing import trace
+from dosepred.models.store import bundled_models, read_description
+from dosepred.training.config import build_recipe
+
+NINE = Conditions(angles=tuple(range(0, 360, 40)))
+
+
+@pytest.fixture(scope="module")
+def neck(data):
+    return read(data / "openkbp/validation-pats/pt_203")
+
+
+@pytest.mark.parametrize("name", ["head-neck", "lung"])
+def test_a_bundled_model_is_small_and_has_its_preset_and_a_card(name):
+    folder = bundled_models()[name]
+    assert sum(file.stat().st_size for file in folder.iterdir()) < 20e6
+    assert read_description(folder).recipe == build_recipe(name, {}, None)
+    assert f"--config {name}" in (folder / "README.md").read_text(encoding="utf-8")
+
+
+def test_head_neck_beats_physics_on_a_validation_patient(neck):
+    default, physics = (Predictor(model).predict(neck) for model in (None, "physics"))
+    ours, theirs = (np.abs(p.dose_gy.values - neck.reference_gy.values).sum() for p in (default, physics))
+    assert (default.model, default.warnings) == ("head-neck", ())
+    assert ours < 0.85 * theirs
+    assert np.array_equal(Predictor().predict(replace(neck, beams=())).dose_gy.values, default.dose_gy.values)
+
+
+@pytest.mark.parametrize(
+    ("conditions", "dose_gy", "cause"),
+    [
+        (NINE, 70, None),
+        (NINE, 30, "prescription 30 Gy, against 70 Gy"),
+        (Conditions(arcs=((181, 539),)), 70, "mode arc was not seen"),
+        (Conditions(angles=(0, 120, 240)), 70, "static fields 3, against 9"),
+        (Conditions(angles=tuple(range(0, 180, 20))), 70, "widest gap between beams 200°"),
+    ],
+)
+def test_the_default_is_physics_outside_the_training_range(neck, conditions, dose_gy, cause):
+    chosen, notes = Predictor().chosen(neck.prescribed(dose_gy), [conditions])
+    assert (chosen.name, len(notes)) == (("physics", 1) if cause else ("head-neck", 0))
+    assert all(cause in note for note in notes)
+
+
+def test_the_default_is_named_and_a_named_model_warns(export, cli):
+    patient = export.write()
+    result = cli("predict", patient, "--protocol", "general", "--json").json
+    assert result["model"] == "physics"
+    assert "no bundled model is for the protocol general" in result["warnings"][0]
+    result = cli("predict", patient, "--model", "head-neck", "--json").json
+    assert result["model"] == "head-neck"
+    assert "outside the model's training range: its protocol is lung" in result["warnings"][0]
+
+
+def test_a_folder_with_a_bundled_models_name_is_ambiguous(export, cli):
+    shutil.copytree(Path(__file__).parent / "fixtures/model-1", "lung")
+    assert "./lung" in cli("predict", export.write(), "--model", "lung", code=2).err
+    cli("predict", "patient", "--model", "./lung")
+
+
+def test_a_patient_gets_the_same_dose_from_finer_dicom(neck):
+    box = neck.body.trimmed().grid
+    grid = Grid.covering(box.low_mm - 6, box.high_mm + 6, (1.5, 1.2, 1.2), box.low_mm + np.array([0.75, 0.6, 0.6]))
+    slices = tuple((z, f"1.2.3.{k}") for k, z in enumerate(grid.centres_mm(0).tolist()))
+    attributes = {"StudyInstanceUID": "1.2.1", "FrameOfReferenceUID": "1.2.2"}
+    origin = Origin(Identity(attributes=attributes, ct_series_uid="1.2.3", ct_slices=slices), "test", "Finer")
+    hu = Volume(grid, neck.ct.interpolated(grid, -1000).values.astype(np.int16))
+    for k in range(len(slices)):
+        CtSlice(origin, hu, k, "HFS").write(Path(f"{k}.dcm"))
+    masks = {"BODY": neck.body} | {s.name: s.mask for s in (*neck.targets, *neck.organs)}
+    rois = [
+        Roi(name, trace(Volume(grid, mask.interpolated(neck.grid).interpolated(grid).values), 0.5))
+        for name, mask in masks.items()
+    ]
+    RtStructureSet(origin, rois).write(Path("structures.dcm"))
+
+    case = read(Path.cwd(), targets={target.name: target.prescription_gy for target in neck.targets})
+    finer, own = (Predictor().predict(c, NINE) for c in (case, neck))
+    inside = neck.possible_dose.values > 0
+    gaps = (finer.dose_gy.interpolated(neck.grid).values - own.dose_gy.values)[inside]
+    print(np.abs(gaps).mean(), gaps.mean())
+    assert (finer.model, len(case.organs)) == ("head-neck", len(neck.organs))
+    assert np.abs(gaps).mean() < 1.2
+    assert abs(gaps.mean()) < 0.5
