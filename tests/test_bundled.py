@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from phantom import read
 
-from dosepred.api import Conditions, Predictor, Volume
+from dosepred.api import Conditions, Dvh, Predictor, Volume
 from dosepred.dicom.identity import Identity
 from dosepred.dicom.objects import CtSlice, Origin, RtStructureSet
 from dosepred.geometry.grid import Grid
@@ -59,12 +59,27 @@ def test_the_default_is_physics_outside_the_training_range(neck, conditions, dos
 
 def test_the_default_is_named_and_a_named_model_warns(export, cli):
     patient = export.write()
-    result = cli("predict", patient, "--protocol", "general", "--json").json
+    result = cli("predict", patient, "--json").json
     assert result["model"] == "physics"
-    assert "no bundled model is for the protocol general" in result["warnings"][0]
+    assert "no bundled model is the default for the protocol lung" in result["warnings"][0]
     result = cli("predict", patient, "--model", "head-neck", "--json").json
     assert result["model"] == "head-neck"
     assert "outside the model's training range: its protocol is lung" in result["warnings"][0]
+
+
+def test_lung_honours_its_conditions_on_real_anatomy(data):
+    case = read(data / "dicom/lung-ct", targets={"GTV-1": 60})
+    x, y, z = case.target_centre_mm()
+    angles = np.radians(np.arange(360))
+    ring = np.stack([x + 70 * np.sin(angles), y - 70 * np.cos(angles), np.full(360, z)], 1)
+    around = []
+    for conditions in (Conditions(angles=(22, 56, 111)), Conditions(mode="static"), Conditions(mode="arc")):
+        dose = Predictor("lung").predict(case, conditions).dose_gy
+        assert Dvh.of(dose, case.targets[0].dense_masks()).dose_to(95) == pytest.approx(60, rel=0.03)
+        around.append(dose.nearest(ring))
+    typed, static, arc = around
+    assert typed[[22, 56, 111]].min() > 20 > 3 * typed[335]
+    assert np.abs(static - np.roll(static, 15)).mean() > 1.5 * np.abs(arc - np.roll(arc, 15)).mean()
 
 
 def test_a_folder_with_a_bundled_models_name_is_ambiguous(export, cli):

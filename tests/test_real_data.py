@@ -194,5 +194,5 @@ def test_openkbp_scores_follow_the_challenges_definitions(data, cli):
     assert x["parotid_left"][0] > x["parotid_right"][0]
     assert x["mandible"][1] < x["spinal_cord"][1]
     assert x["brainstem"][2] > x["spinal_cord"][2]
-    dose = Predictor().predict(case, Conditions()).dose_gy
+    dose = Predictor("physics").predict(case, Conditions()).dose_gy
     assert Dvh.of(dose, [case.targets[0].mask]).dose_to(95) == pytest.approx(70, abs=0.1)

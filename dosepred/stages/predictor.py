@@ -22,6 +22,7 @@ from dosepred.stages.patients import absolute
 
 PHYSICS = "physics"
 MAX_SAMPLES = 200
+_DEFAULTS = ("head-neck",)  # lung has not shown itself better than physics on a real plan
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Prediction:
 class Predictor:
     """`model` is `physics`, a bundled model's name or a model's folder. It is loaded once in each process.
 
-    With None, each patient gets the bundled model whose training range holds it, or else `physics`.
+    With None, each patient gets the default model whose training range holds it, or else `physics`.
     """
 
     model: str | Path | None = None
@@ -67,7 +68,7 @@ class Predictor:
             return digest(
                 read_description(folder), stamps(p for p in (folder / DESCRIPTION, folder / WEIGHTS) if p.exists())
             )
-        return PHYSICS if self.model else digest([Predictor(f).fingerprint() for f in bundled_models().values()])
+        return PHYSICS if self.model else digest([Predictor(bundled_models()[name]).fingerprint() for name in _DEFAULTS])
 
     def network(self) -> Model | None:
         return self.folder and _loaded(self.folder, self.device, self.fingerprint())
@@ -76,9 +77,9 @@ class Predictor:
         """The one model for a patient under all the alternatives and, if the default is `physics`, why."""
         if self.model:
             return self, []
-        reason = f"no bundled model is for the protocol {case.protocol.name}"
-        for name, folder in bundled_models().items():
-            if _is_for(description := read_description(folder), case):
+        reason = f"no bundled model is the default for the protocol {case.protocol.name}"
+        for name in _DEFAULTS:
+            if _is_for(description := read_description(folder := bundled_models()[name]), case):
                 found = (d for c in alternatives for d in description.scope.departures(Scope.of(case, *c.of(case))))
                 if not (departures := "; ".join(dict.fromkeys(found))):
                     return Predictor(folder, self.device), []

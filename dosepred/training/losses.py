@@ -8,6 +8,7 @@ from dosepred.models.inputs import NO_MODE
 from dosepred.training.points import BODY_GROUPS, TARGET_LEVELS, Points
 
 _TARGET_BANDS = ((0.005, 0.015), (0.04, 0.06), (0.985, 0.995))  # of the sorted doses: around D99, D95 and D1
+_LEAST_LOG_ERROR = -8.0  # below it, one surprise could overflow
 _HOT_CC = 0.2  # the mean of an organ's hottest 0.2 cc is about its D0.1cc
 
 
@@ -75,6 +76,7 @@ def criteria_loss(points: Points, predicted: Tensor) -> Tensor:
 
 def spread_loss(points: Points, errors: Tensor, log_error: Tensor) -> Tensor:
     """The negative log-likelihood of absolute errors under Laplace distributions of the expected size."""
+    log_error = log_error.clamp(min=_LEAST_LOG_ERROR)
     return roi_mean(errors * (-log_error).exp() + log_error, points.weight)
 
 
