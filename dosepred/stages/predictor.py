@@ -68,10 +68,12 @@ class Predictor:
             return digest(
                 read_description(folder), stamps(p for p in (folder / DESCRIPTION, folder / WEIGHTS) if p.exists())
             )
-        return PHYSICS if self.model else digest([Predictor(bundled_models()[name]).fingerprint() for name in _DEFAULTS])
+        return (
+            PHYSICS if self.model else digest([Predictor(bundled_models()[name]).fingerprint() for name in _DEFAULTS])
+        )
 
     def network(self) -> Model | None:
-        return self.folder and _loaded(self.folder, self.device, self.fingerprint())
+        return _loaded(folder, self.device, self.fingerprint()) if (folder := self.folder) else None
 
     def chosen(self, case: Case, alternatives: Sequence[Conditions]) -> tuple["Predictor", list[str]]:
         """The one model for a patient under all the alternatives and, if the default is `physics`, why."""
