@@ -22,7 +22,7 @@ NINE = Conditions(angles=tuple(range(0, 360, 40)))
 
 @pytest.fixture(scope="module")
 def neck(data):
-    return read(data / "openkbp/validation-pats/pt_203")
+    return read(data / "openkbp/validation-pats/pt_202")
 
 
 @pytest.mark.parametrize("name", ["head-neck", "lung"])
@@ -70,16 +70,16 @@ def test_the_default_is_named_and_a_named_model_warns(export, cli):
 def test_lung_honours_its_conditions_on_real_anatomy(data):
     case = read(data / "dicom/lung-ct", targets={"GTV-1": 60})
     x, y, z = case.target_centre_mm()
-    angles = np.radians(np.arange(360))
-    ring = np.stack([x + 70 * np.sin(angles), y - 70 * np.cos(angles), np.full(360, z)], 1)
-    around = []
-    for conditions in (Conditions(angles=(22, 56, 111)), Conditions(mode="static"), Conditions(mode="arc")):
-        dose = Predictor("lung").predict(case, conditions).dose_gy
+
+    def around(conditions, gantry_deg, mm):
+        dose, angles = Predictor("lung").predict(case, conditions).dose_gy, np.radians(gantry_deg)
         assert Dvh.of(dose, case.targets[0].dense_masks()).dose_to(95) == pytest.approx(60, rel=0.03)
-        around.append(dose.nearest(ring))
-    typed, static, arc = around
-    assert typed[[22, 56, 111]].min() > 20 > 3 * typed[335]
-    assert np.abs(static - np.roll(static, 15)).mean() > 1.5 * np.abs(arc - np.roll(arc, 15)).mean()
+        return dose.nearest(np.stack([x + mm * np.sin(angles), y - mm * np.cos(angles), z + 0 * angles], 1))
+
+    *in_beams, outside = around(Conditions(angles=(22, 56, 111)), [22, 56, 111, 335], 70)
+    assert min(in_beams) > 20 > 3 * outside
+    static, arc = (around(Conditions(mode=mode), range(220, 320, 5), 130) for mode in ("static", "arc"))
+    assert static.std() > 2 * arc.std()  # streaks and a smooth bath, in the other lung
 
 
 def test_a_folder_with_a_bundled_models_name_is_ambiguous(export, cli):
@@ -108,7 +108,6 @@ def test_a_patient_gets_the_same_dose_from_finer_dicom(neck):
     finer, own = (Predictor().predict(c, NINE) for c in (case, neck))
     inside = neck.possible_dose.values > 0
     gaps = (finer.dose_gy.interpolated(neck.grid).values - own.dose_gy.values)[inside]
-    print(np.abs(gaps).mean(), gaps.mean())
     assert (finer.model, len(case.organs)) == ("head-neck", len(neck.organs))
     assert np.abs(gaps).mean() < 1.2
     assert abs(gaps.mean()) < 0.5

@@ -137,7 +137,9 @@ def _anatomy(ct: Ct, outline: Roi | None, protocol: Protocol, anchor_mm: Sequenc
 def _check_placement(case: Case) -> list[str]:
     warnings = []
     for structure in (*case.targets, *case.organs):
-        mask, drawn_cc = structure.mask, sum(map(volume_cc, structure.rois))
+        mask, corners = structure.mask, np.array([corner for roi in structure.rois for corner in roi.bounds_mm()])
+        is_whole = ((case.grid.low_mm <= corners) & (corners <= case.grid.high_mm)).all()
+        drawn_cc = mask.volume_cc() if is_whole else sum(map(volume_cc, structure.rois))
         inside_cc = Volume(mask.grid, mask.values * (case.body.interpolated(mask.grid).values > 0)).volume_cc()
         outside = 1 - inside_cc / drawn_cc if drawn_cc else 1.0
         if structure in case.targets and outside > 0.5:
