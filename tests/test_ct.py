@@ -5,8 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from phantom import SLICES, Export, assert_same, beam, read
 
+from dosepred.cases.body import body_from_ct
 from dosepred.dicom.ct import read_ct
 from dosepred.dicom.headers import scan
+from dosepred.geometry.grid import Grid, Volume
 from dosepred.plates.planner import Planner
 
 ORIENTATIONS = {
@@ -197,3 +199,14 @@ def test_absurd_headers(export, refused, change, words):
     for image in export.ct:
         image.update(change)
     refused(["extract", export.write()], words)
+
+
+def test_wide_shoulders_are_body_and_a_solid_couch_is_not():
+    grid = Grid((3, 100, 180), (3, 3, 3), (0, -150, -270))
+    y, x = grid.centres_mm(1)[:, None], grid.centres_mm(2)
+    shoulders = ((x / 240) ** 2 + (y / 35) ** 2 < 1) | (np.hypot(x, y + 30) < 60)
+    couch, fitting = (abs(x) < 260) & (abs(y - 110) < 25), np.hypot(x - 200, y + 100) < 30
+    hu = np.broadcast_to(np.where(shoulders | couch | fitting, 0, -1000), grid.shape)
+    body = body_from_ct(Volume(grid, hu)).values
+    assert body[:, shoulders].mean() > 0.98
+    assert not body[:, couch].any()

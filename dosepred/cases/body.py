@@ -9,6 +9,7 @@ TISSUE_HU = -500
 _THINNEST_MM = 9.0  # couch shells, masks, blankets and cables are thinner
 _LIMB_MM2 = 2000.0  # rails and the fittings of boards are smaller
 _FLATTEST = 4.5  # a solid couch or board is this many times wider than it is thick
+_THICKEST_BOARD_MM = 90.0
 
 
 def body_from_ct(hu: Volume) -> Volume:
@@ -23,9 +24,7 @@ def body_from_ct(hu: Volume) -> Volume:
         tissue = cv2.morphologyEx((plane > TISSUE_HU).view(np.uint8), cv2.MORPH_OPEN, kernel)
         outlines, _ = cv2.findContours(tissue, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
         parts = [(outline, cv2.contourArea(outline) * dx * dy) for outline in outlines]
-        slices.append(
-            [(o, area) for o, area in parts if (cv2.boundingRect(o)[2] * dx) ** 2 < _FLATTEST * area] or parts
-        )
+        slices.append([(o, area) for o, area in parts if not _is_flat(o, area, dy, dx)] or parts)
     least_mm2 = min(_LIMB_MM2, max((area for parts in slices for _, area in parts), default=0))
     body = np.zeros(hu.grid.shape, np.uint8)
     for order in (range(len(body)), reversed(range(len(body)))):
@@ -34,3 +33,13 @@ def body_from_ct(hu: Volume) -> Volume:
             kept = [o for o, area in slices[k] if area >= least_mm2 or previous[o[:, 0, 1], o[:, 0, 0]].mean() > 0.5]
             previous = cv2.drawContours(body[k], kept, -1, (1,), cv2.FILLED)
     return Volume(hu.grid, body)
+
+
+def _is_flat(outline: np.ndarray, area_mm2: float, dy: float, dx: float) -> bool:
+    """Shoulders are thin on average too, but have a thick middle."""
+    x, y, width, height = cv2.boundingRect(outline)
+    if (width * dx) ** 2 < _FLATTEST * area_mm2:
+        return False
+    filled = cv2.drawContours(np.zeros((height, width), np.uint8), [outline], -1, (1,), cv2.FILLED, offset=(-x, -y))
+    middle_mm = filled[:, width // 3 : width - width // 3].sum(0).max() * dy
+    return bool(middle_mm < min(width * dx / _FLATTEST, _THICKEST_BOARD_MM))

@@ -96,7 +96,8 @@ class Predictor:
         predictor, warnings = self.chosen(case, [conditions])
         model, (beams, mode) = predictor.network(), conditions.of(case)
         if samples and not (2 <= samples <= MAX_SAMPLES and model):
-            raise UsageError(" ".join([f"--samples takes 2 to {MAX_SAMPLES}, and needs a trained model.", *warnings]))
+            problem = f"--samples takes 2 to {MAX_SAMPLES}, and needs a trained model, such as --model lung."
+            raise UsageError(" ".join([problem, *warnings]))
         if case.beams and not beams and not conditions.hide_angles:
             warnings.append(f"The plan's beams are not used, because they are not of mode {mode}.")
         if model:
