@@ -4,6 +4,7 @@ import shutil
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import phantom
 import pytest
@@ -33,6 +34,13 @@ class Run:
 def work_in_tmp(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("DOSEPRED_TRACEBACK", raising=False)
+
+
+@pytest.fixture(autouse=True)
+def own_environment():
+    """A dask cluster leaves thread limits behind, which would reach later tests' child processes."""
+    with mock.patch.dict(os.environ):
+        yield
 
 
 @pytest.fixture
